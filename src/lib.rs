@@ -1,5 +1,10 @@
 //! Riffle serves any page of any query over sharded SQL databases.
 
 mod error;
+mod row;
+mod settings;
+mod tls;
 
 pub use error::{Error, ErrorKind, Result};
+pub use row::Column;
+pub use settings::Settings;
