@@ -1,0 +1,67 @@
+"""A MariaDB server of its own."""
+
+import os
+import shutil
+from collections.abc import Mapping
+
+import pymysql
+
+from .database_server import DatabaseServer
+from .process import HOST, Command
+
+DEFAULT_SETTINGS = {
+    "bind-address": HOST,
+    "skip-name-resolve": "ON",
+    "max-connections": 300,
+    "character-set-server": "utf8mb4",
+    "default-time-zone": "+00:00",
+    "innodb-flush-log-at-trx-commit": 2,
+}
+
+
+class MariaDb(DatabaseServer):
+    """utf8mb4, with the superuser `root`.
+
+    `settings` are `mariadbd` options without their dashes. `files` are written to `dir`, and a setting names one
+    as `../NAME`.
+    """
+
+    admin_database = "mysql"
+
+    def __init__(self, settings: Mapping[str, object] | None = None, *, files: Mapping[str, str] | None = None) -> None:
+        super().__init__()
+        self.settings = {**DEFAULT_SETTINGS, **(settings or {})}
+        self._files = files or {}
+
+    def prepare(self) -> None:
+        options = ["--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve"]
+        self.run_tool([_program("mariadb-install-db"), *self._location(), *options])
+        for name, text in self._files.items():
+            self.write_file(name, text)
+
+    def command(self) -> Command:
+        settings = {**self.settings, "port": self.port, "socket": self.dir / "socket"}
+        return [_program("mariadbd"), *self._location(), *(f"--{name}={value}" for name, value in settings.items())]
+
+    def is_ready(self) -> bool:
+        try:
+            self.connect(self.admin_database).close()
+        except pymysql.OperationalError:
+            return False
+        return True
+
+    def url(self, database: str, *, port: int | None = None, user: str | None = None) -> str:
+        return f"mysql://{user or 'root'}@{HOST}:{port or self.port}/{database}"
+
+    def connect(self, database: str) -> "pymysql.Connection[pymysql.cursors.Cursor]":
+        return pymysql.connect(host=HOST, port=self.port, user="root", database=database, autocommit=True)
+
+    def _location(self) -> list[str]:
+        return ["--no-defaults", f"--datadir={self.dir / 'data'}", f"--tmpdir={self.dir}"]
+
+
+def _program(name: str) -> str:
+    # Debian keeps the server in /usr/sbin, which only root's PATH has.
+    if path := shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])):
+        return path
+    raise FileNotFoundError(f"{name} was not found: install the MariaDB server")
