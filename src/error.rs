@@ -23,7 +23,9 @@ pub enum ErrorKind {
     NotReadOnly,
     /// Riffle cannot answer this query exactly.
     Unsupported,
-    /// A shard refused or failed the statement.
+    /// A shard found another mistake in the SQL, or a value that it cannot work with.
+    Invalid,
+    /// A shard failed to run the statement.
     Execution,
     /// The shards disagree on schema or order.
     ShardsDiffer,
@@ -65,7 +67,8 @@ impl ErrorKind {
             Self::UnknownColumn => (710, 400, "42703"),
             Self::NotReadOnly => (700, 400, "25006"),
             Self::Unsupported => (720, 400, "0A000"),
-            Self::Execution => (200, 500, "22000"),
+            Self::Invalid => (160, 400, "22000"),
+            Self::Execution => (200, 500, "58000"),
             Self::ShardsDiffer => (500, 500, "55000"),
             Self::TooLarge => (245, 413, "54000"),
             Self::Unauthenticated => (180, 401, "28P01"),

@@ -58,7 +58,9 @@ impl Column {
 
     /// The type in Pinot's terms, such as `LONG` or `STRING_ARRAY`.
     pub fn data_type(&self) -> String {
-        let (_, name) = Kind::NAMES.iter().find(|(kind, _)| *kind == self.kind).expect("every kind has a name");
+        // Pinot's clients pass a STRING column's cells on untouched, which suits SQLite's mixed ones.
+        let shown = if self.kind == Kind::Object && self.native_type != "MAP" { Kind::String } else { self.kind };
+        let (_, name) = Kind::NAMES.iter().find(|(kind, _)| *kind == shown).expect("every kind has a name");
         if self.array { format!("{name}_ARRAY") } else { (*name).to_owned() }
     }
 

@@ -5,10 +5,13 @@ mod cell;
 mod column;
 pub(crate) mod json;
 mod order;
-pub(crate) mod time;
+mod time;
 
 pub(crate) use batch::{Batch, Row};
 pub(crate) use cell::{Cell, Value};
 pub use column::Column;
 pub(crate) use column::Kind;
 pub(crate) use order::{Compare, KeyOrder};
+
+/// Rows on their way from a shard. The statement runs whether or not this is polled, a few batches ahead.
+pub(crate) type BatchStream = futures::stream::BoxStream<'static, crate::Result<Batch>>;

@@ -7,12 +7,6 @@ const MICROS_PER_DAY: i64 = 86_400_000_000;
 const DAYS_PER_CYCLE: i64 = 146_097;
 const EPOCH_DAYS_FROM_CE: i32 = 730_120;
 
-/// Microseconds from 2000-01-01, or nothing for a date that the calendar lacks.
-pub(crate) fn micros(year: i32, month: u32, day: u32, micros_of_day: i64) -> Option<i64> {
-    let days = NaiveDate::from_ymd_opt(year, month, day)?.num_days_from_ce() - EPOCH_DAYS_FROM_CE;
-    Some(i64::from(days) * MICROS_PER_DAY + micros_of_day)
-}
-
 pub(super) fn write_date(days: i32, out: &mut Vec<u8>) {
     match days {
         i32::MAX => out.extend(b"infinity"),

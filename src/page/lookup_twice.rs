@@ -1,0 +1,41 @@
+//! Lookup Twice, made exact.
+//!
+//! ```text
+//! east: 1 2 3 4 5 6       OFFSET 4: each shard's share is 2 rows, so the probes find 2 and 8.
+//! west: 7 8 9 10 11 12    The pivot is 2. Two rows lie at or below it, so merge on from it and skip 2.
+//! ```
+//!
+//! The published form reads only up to each shard's probe, and so answers 7, 8 here. Reading on from the pivot is
+//! always right, but moves as many rows as the shards have drifted apart.
+
+use futures::future::try_join_all;
+
+use super::{Cut, Source, Start, rank};
+use crate::Result;
+
+pub(crate) async fn lookup_twice(source: &dyn Source, start: Start) -> Result<Start> {
+    let share = start.skip / start.from.len() as u64;
+    if share == 0 {
+        return Ok(start);
+    }
+    let from = || start.from.iter().map(Option::as_ref).enumerate();
+    let probes = try_join_all(from().map(|(shard, from)| source.fences(shard, from, share, 1))).await?;
+    let probes: Vec<Option<&Cut>> = probes.iter().map(|found| found.first()).collect();
+    let (shards, found): (Vec<usize>, Vec<&Cut>) =
+        probes.iter().enumerate().filter_map(|(shard, probe)| Some((shard, (*probe)?))).unzip();
+    let Some(&lowest) = rank::sorted(source, &shards, |item, key| found[item].key[key].cell()).await?.first() else {
+        // Every shard is shorter than its share, so the page is past the end.
+        return Ok(Start::past_the_end());
+    };
+    let pivots: Vec<Cut> = from().map(|(shard, _)| found[lowest].seen_from(shard.cmp(&shards[lowest]))).collect();
+    let (probes, shards) = (&probes, &shards);
+    let below = try_join_all(from().zip(&pivots).map(|((shard, from), pivot)| async move {
+        match probes[shard] {
+            _ if shard == shards[lowest] => Ok(share),
+            Some(probe) => Ok(share.saturating_sub(source.count(shard, Some(pivot), Some(probe)).await?)),
+            None => source.count(shard, from, Some(pivot)).await,
+        }
+    }))
+    .await?;
+    Ok(Start::new(pivots.into_iter().map(Some).collect(), start.skip - below.iter().sum::<u64>()))
+}

@@ -1,0 +1,258 @@
+//! Merges the shards' streams, holding about one batch of each.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+
+use super::{Cut, Order, Source, Start, rank};
+use crate::Result;
+use crate::row::{Batch, BatchStream, Row, Value};
+
+pub(crate) struct Merge<'s> {
+    source: &'s dyn Source,
+    lanes: Vec<Lane>,
+    /// The lane and row of each merged row that is ready, of which those from `taken` on are unread.
+    picks: Vec<(usize, usize)>,
+    taken: usize,
+    skip: u64,
+    wanted: Option<u64>,
+}
+
+/// A merged row and where it came from.
+#[derive(Clone, Copy)]
+pub(crate) struct Picked<'a> {
+    pub row: Row<'a>,
+    pub shard: usize,
+    /// Its place among the shard's rows with the same key, from 1.
+    pub nth: u64,
+}
+
+impl Picked<'_> {
+    pub fn key(&self, order: &Order) -> Arc<[Value]> {
+        key_of(order, self.row)
+    }
+}
+
+/// One shard's stream, and its rows that are not merged yet.
+struct Lane {
+    stream: Option<BatchStream>,
+    /// Rows until the stream's limit. At 0 the shard may have more, which a further read would bring.
+    allowance: Option<u64>,
+    batch: Batch,
+    /// Parallel to `batch` when keys can repeat, and otherwise empty.
+    nths: Vec<u64>,
+    next: usize,
+    /// The gap after the last row received.
+    end: Option<Cut>,
+}
+
+impl<'s> Merge<'s> {
+    /// Starts reading every shard, for `wanted` rows after those to skip.
+    pub fn new(source: &'s dyn Source, start: Start, wanted: Option<u64>) -> Self {
+        let lane = |(shard, (from, reach)): (usize, (Option<Cut>, u64))| {
+            // A shard seldom fills both its reach and the whole page. When one does, it is asked again.
+            let limit = wanted.map(|rows| {
+                let most = start.skip.saturating_add(rows);
+                if reach >= start.skip { most } else { reach.max(rows).saturating_add(rows / 4).min(most) }
+            });
+            let stream = (wanted != Some(0)).then(|| source.rows(shard, from.as_ref(), limit));
+            Lane { stream, allowance: limit, batch: Batch::default(), nths: Vec::new(), next: 0, end: from }
+        };
+        let lanes = start.from.into_iter().zip(start.reach).enumerate().map(lane).collect();
+        Self { source, lanes, picks: Vec::new(), taken: 0, skip: start.skip, wanted }
+    }
+
+    /// The next run of rows, never empty.
+    pub async fn next(&mut self) -> Result<Option<impl ExactSizeIterator<Item = Picked<'_>> + Clone>> {
+        let Some(range) = self.advance().await? else { return Ok(None) };
+        let lanes = &self.lanes[..];
+        let batches: Arc<[_]> = lanes.iter().map(|lane| (&lane.batch, &lane.nths)).collect();
+        Ok(Some(self.picks[range].iter().map(move |&(shard, index)| {
+            let (batch, nths) = batches[shard];
+            Picked { row: batch.row(index), shard, nth: nths.get(index).copied().unwrap_or(1) }
+        })))
+    }
+
+    async fn advance(&mut self) -> Result<Option<Range<usize>>> {
+        while self.wanted != Some(0) {
+            if self.taken == self.picks.len() {
+                self.pick().await?;
+                if self.picks.is_empty() {
+                    break;
+                }
+            }
+            let skipped = self.skip.min((self.picks.len() - self.taken) as u64);
+            self.skip -= skipped;
+            let first = self.taken + skipped as usize;
+            let count = self.wanted.unwrap_or(u64::MAX).min((self.picks.len() - first) as u64);
+            self.wanted = self.wanted.map(|wanted| wanted - count);
+            self.taken = first + count as usize;
+            if count > 0 {
+                return Ok(Some(first..self.taken));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Refills the lanes and merges until one of them runs dry.
+    async fn pick(&mut self) -> Result<()> {
+        let source = self.source;
+        let remote = self.lanes.len() > 1 && source.order().keys.iter().any(|key| key.remote);
+        let needed = self.wanted.map(|wanted| wanted.saturating_add(self.skip));
+        let lanes = self.lanes.iter_mut().enumerate().filter(|(_, lane)| remote || lane.is_dry());
+        try_join_all(lanes.map(|(shard, lane)| lane.refill(source, shard, needed, remote))).await?;
+        self.picks.clear();
+        self.taken = 0;
+        if remote {
+            self.pick_ranked().await
+        } else {
+            self.pick_locally(needed.unwrap_or(u64::MAX));
+            Ok(())
+        }
+    }
+
+    fn pick_locally(&mut self, needed: u64) {
+        let order = self.source.order();
+        let mut heap: Vec<usize> = (0..self.lanes.len()).filter(|shard| !self.lanes[*shard].is_dry()).collect();
+        let is_below =
+            |lanes: &[Lane], a: usize, b: usize| compare(order, lanes[a].head(), lanes[b].head()).then(a.cmp(&b));
+        heap.sort_by(|a, b| is_below(&self.lanes, *a, *b));
+        while let Some(&shard) = heap.first().filter(|_| (self.picks.len() as u64) < needed) {
+            let lane = &mut self.lanes[shard];
+            self.picks.push((shard, lane.next));
+            lane.next += 1;
+            if lane.is_dry() {
+                return;
+            }
+            sift_down(&mut heap, |a, b| is_below(&self.lanes, a, b).is_lt());
+        }
+    }
+
+    async fn pick_ranked(&mut self) -> Result<()> {
+        let waiting = |(shard, lane): (usize, &Lane)| (lane.next..lane.batch.len()).map(move |index| (shard, index));
+        let items: Vec<(usize, usize)> = self.lanes.iter().enumerate().flat_map(waiting).collect();
+        let shards: Vec<usize> = items.iter().map(|(shard, _)| *shard).collect();
+        let batches: Vec<&Batch> = self.lanes.iter().map(|lane| &lane.batch).collect();
+        let keys = &self.source.order().keys;
+        let cell = |item: usize, key: usize| batches[items[item].0].row(items[item].1).get(keys[key].column);
+        for item in rank::sorted(self.source, &shards, cell).await? {
+            self.picks.push(items[item]);
+            let lane = &mut self.lanes[shards[item]];
+            lane.next += 1;
+            if lane.is_dry() && lane.may_have_more() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Lane {
+    fn is_dry(&self) -> bool {
+        self.next == self.batch.len()
+    }
+
+    fn may_have_more(&self) -> bool {
+        self.stream.is_some() || self.allowance == Some(0)
+    }
+
+    fn head(&self) -> Row<'_> {
+        self.batch.row(self.next)
+    }
+
+    /// Leaves the lane dry only if its shard has ended. Ranking costs a trip, so for it the lane is filled right up.
+    async fn refill(&mut self, source: &dyn Source, shard: usize, needed: Option<u64>, remote: bool) -> Result<()> {
+        if remote && self.next > 0 {
+            let mut rest = Batch::default();
+            self.batch.rows().skip(self.next).for_each(|row| rest.push_row(row.cells()));
+            self.nths.drain(..self.next.min(self.nths.len()));
+            (self.batch, self.next) = (rest, 0);
+        }
+        while self.is_dry() || (remote && !self.batch.is_full()) {
+            if self.stream.is_none() && self.allowance == Some(0) && self.is_dry() {
+                self.stream = Some(source.rows(shard, self.end.as_ref(), needed));
+                self.allowance = needed;
+            }
+            let Some(stream) = &mut self.stream else { break };
+            match stream.try_next().await? {
+                Some(batch) => self.receive(source, shard, batch)?,
+                None => self.stream = None,
+            }
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, source: &dyn Source, shard: usize, batch: Batch) -> Result<()> {
+        let order = source.order();
+        let Some(last) = batch.rows().next_back() else { return Ok(()) };
+        if !self.ascends(order, &batch) {
+            return Err(rank::out_of_order(source, shard));
+        }
+        if self.is_dry() {
+            self.nths.clear();
+        }
+        if let (false, Some(key)) = (order.unique, order.keys.last()) {
+            let mut run = self.end.as_ref().map(|end| (end.key[end.key.len() - 1].cell(), end.skipped_ties()));
+            for cell in batch.rows().map(|row| row.get(key.column)) {
+                let nth = run.filter(|(previous, _)| *previous == cell).map_or(1, |(_, nth)| nth + 1);
+                self.nths.push(nth);
+                run = Some((cell, nth));
+            }
+        }
+        self.end = Some(Cut::after(order, key_of(order, last), self.nths.last().copied().unwrap_or(1)));
+        self.allowance = self.allowance.map(|allowance| allowance.saturating_sub(batch.len() as u64));
+        if self.is_dry() {
+            (self.batch, self.next) = (batch, 0);
+        } else {
+            self.batch.append(&batch);
+        }
+        Ok(())
+    }
+
+    /// The shard promised sorted rows, but a collation mismatch would skip rows unnoticed. Ranking checks remote keys.
+    fn ascends(&self, order: &Order, batch: &Batch) -> bool {
+        if order.keys.iter().any(|key| key.remote) {
+            return true;
+        }
+        let follows_end = self.end.as_ref().is_none_or(|end| {
+            let pairs = order.keys.iter().zip(end.key.iter());
+            let difference = pairs.map(|(key, end)| key.order.cmp(end.cell(), batch.row(0).get(key.column)));
+            difference.into_iter().find(|ordering| ordering.is_ne()) != Some(Ordering::Greater)
+        });
+        follows_end && batch.rows().is_sorted_by(|a, b| compare(order, *a, *b).is_le())
+    }
+}
+
+fn key_of(order: &Order, row: Row<'_>) -> Arc<[Value]> {
+    order.keys.iter().map(|key| row.get(key.column).to_value()).collect()
+}
+
+#[inline]
+fn compare(order: &Order, a: Row<'_>, b: Row<'_>) -> Ordering {
+    for key in &order.keys {
+        let ordering = key.order.cmp(a.get(key.column), b.get(key.column));
+        if ordering.is_ne() {
+            return ordering;
+        }
+    }
+    Ordering::Equal
+}
+
+/// `BinaryHeap` cannot compare through borrowed lanes.
+fn sift_down(heap: &mut [usize], is_below: impl Fn(usize, usize) -> bool) {
+    let mut parent = 0;
+    loop {
+        let mut child = 2 * parent + 1;
+        if child + 1 < heap.len() && is_below(heap[child + 1], heap[child]) {
+            child += 1;
+        }
+        if child >= heap.len() || is_below(heap[parent], heap[child]) {
+            return;
+        }
+        heap.swap(parent, child);
+        parent = child;
+    }
+}

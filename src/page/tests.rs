@@ -1,0 +1,228 @@
+//! Every strategy against one sorted vector.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use futures::executor::block_on;
+use futures::{StreamExt, stream};
+use proptest::prelude::*;
+use proptest::strategy::Strategy as _;
+use proptest::test_runner::RngSeed;
+
+use super::{Strategy, *};
+use crate::ErrorKind;
+use crate::row::{Batch, Compare};
+
+/// Shards that are sorted vectors of one integer key.
+struct Vectors {
+    shards: Vec<Vec<i64>>,
+    order: Order,
+    batch_rows: usize,
+    moved: AtomicU64,
+    walked: AtomicU64,
+}
+
+impl Vectors {
+    fn new(mut shards: Vec<Vec<i64>>, unique: bool, remote: bool) -> Self {
+        if unique {
+            shards.iter_mut().for_each(Vec::dedup);
+        }
+        let order = KeyOrder { compare: Compare::Plain, descending: false, nulls_first: false };
+        let order = Order { keys: vec![Key { column: 0, order, remote }], unique };
+        Self { shards, order, batch_rows: 97, moved: 0.into(), walked: 0.into() }
+    }
+
+    fn index(&self, shard: usize, cut: &Cut) -> usize {
+        let key = cut.key[0].cell().integer().unwrap();
+        match cut.ties {
+            Ties::All => self.shards[shard].partition_point(|row| *row <= key),
+            Ties::First(count) => self.shards[shard].partition_point(|row| *row < key) + count as usize,
+        }
+    }
+
+    fn start(&self, shard: usize, from: Option<&Cut>) -> usize {
+        from.map_or(0, |cut| self.index(shard, cut))
+    }
+
+    /// Each row's key, shard and place among its ties.
+    fn all(&self) -> Vec<(i64, usize, u64)> {
+        let numbered = |(shard, rows): (usize, &Vec<i64>)| {
+            let runs = rows.chunk_by(|a, b| a == b);
+            runs.flat_map(|run| run.iter().zip(1..).map(|(key, nth)| (*key, shard, nth))).collect::<Vec<_>>()
+        };
+        let mut all: Vec<_> = self.shards.iter().enumerate().flat_map(numbered).collect();
+        all.sort();
+        all
+    }
+
+    fn page(&self, start: Start, rows: u64, how: How, map: &mut Arc<Fences>) -> Result<Vec<(i64, usize, u64)>> {
+        block_on(async {
+            let start = match how {
+                (Strategy::LookupTwice, _) => lookup_twice(self, start).await?,
+                (Strategy::Seek, walk) => seek(self, start, walk, map).await?,
+                _ => start,
+            };
+            let (mut merge, mut page) = (Merge::new(self, start, Some(rows)), Vec::new());
+            while let Some(run) = merge.next().await? {
+                page.extend(run.map(|picked| (picked.row.get(0).integer().unwrap(), picked.shard, picked.nth)));
+            }
+            Ok(page)
+        })
+    }
+
+    fn jump(&self, offset: u64, rows: u64, how: How) -> Result<Vec<(i64, usize, u64)>> {
+        let count = self.shards.len();
+        self.page(Start::new(vec![None; count], offset), rows, how, &mut Arc::new(Fences::new(count)))
+    }
+}
+
+#[async_trait]
+impl Source for Vectors {
+    fn order(&self) -> &Order {
+        &self.order
+    }
+
+    fn shard_name(&self, shard: usize) -> &str {
+        ["first", "other"][shard.min(1)]
+    }
+
+    fn rows(&self, shard: usize, from: Option<&Cut>, limit: Option<u64>) -> BatchStream {
+        let rest = &self.shards[shard][self.start(shard, from)..];
+        let rest = &rest[..limit.unwrap_or(u64::MAX).min(rest.len() as u64) as usize];
+        self.moved.fetch_add(rest.len() as u64, Relaxed);
+        let batch = |keys: &[i64]| {
+            let mut batch = Batch::default();
+            keys.iter().for_each(|key| batch.push_row([Cell::Int(*key)]));
+            Ok(batch)
+        };
+        stream::iter(rest.chunks(self.batch_rows).map(batch).collect::<Vec<_>>()).boxed()
+    }
+
+    async fn fences(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Result<Vec<Cut>> {
+        let (rows, start) = (&self.shards[shard], self.start(shard, from));
+        let cut = |index: usize| {
+            let nth = index + 1 - rows.partition_point(|row| *row < rows[index]);
+            Cut::after(&self.order, [Value::Int(rows[index])].into(), nth as u64)
+        };
+        let indexes = (start..rows.len()).skip(stride as usize - 1).step_by(stride as usize).take(count as usize);
+        let cuts: Vec<Cut> = indexes.map(cut).collect();
+        self.moved.fetch_add(cuts.len() as u64, Relaxed);
+        self.walked.fetch_add(stride.saturating_mul(count).min((rows.len() - start) as u64), Relaxed);
+        Ok(cuts)
+    }
+
+    async fn count(&self, shard: usize, from: Option<&Cut>, to: Option<&Cut>) -> Result<u64> {
+        Ok((to.map_or(self.shards[shard].len(), |to| self.index(shard, to)) - self.start(shard, from)) as u64)
+    }
+
+    async fn rank(&self, _: usize, values: &[Cell<'_>]) -> Result<Vec<i64>> {
+        Ok(values.iter().map(|value| value.integer().unwrap()).collect())
+    }
+}
+
+type How = (Strategy, Walk);
+
+const SEEK: How = (Strategy::Seek, Walk::Coarse);
+const EVERY_WAY: [How; 5] = [
+    (Strategy::Merge, Walk::Coarse),
+    (Strategy::LookupTwice, Walk::Coarse),
+    SEEK,
+    (Strategy::Seek, Walk::Fine),
+    (Strategy::Seek, Walk::Once),
+];
+
+/// Hash, range, one big shard with an empty one, and long runs.
+fn place(placement: u8, rows: usize, shard_count: usize, tie_rows: usize) -> Vec<Vec<i64>> {
+    let mut shards = vec![Vec::new(); shard_count];
+    for row in 0..rows {
+        let hash = crc32fast::hash(&(row as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).to_le_bytes()) as usize;
+        let shard = match placement {
+            0 => hash % shard_count,
+            1 => row * shard_count / rows,
+            2 if hash % 5 > 0 => 0,
+            2 => hash / 5 % shard_count.saturating_sub(1).max(1),
+            _ => row / (1 + rows / 23) % shard_count,
+        };
+        shards[shard].push((row / tie_rows) as i64);
+    }
+    shards
+}
+
+fn layouts() -> impl proptest::strategy::Strategy<Value = (Vec<Vec<i64>>, bool, bool)> {
+    let sizes = (0..4u8, prop_oneof![0..40usize, 0..12_000usize], 1..7usize, prop_oneof![Just(1usize), 1..900usize]);
+    (
+        sizes.prop_map(|(placement, rows, shards, ties)| place(placement, rows, shards, ties)),
+        any::<bool>(),
+        any::<bool>(),
+    )
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 120, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn every_strategy_gives_the_sorted_vectors_page((shards, unique, remote) in layouts(), at in 0.0..1.1, rows in 0..300u64) {
+        let source = Vectors::new(shards, unique, remote);
+        let all = source.all();
+        let offset = (all.len() as f64 * at) as usize;
+        let wanted: Vec<_> = all.iter().copied().skip(offset).take(rows as usize).collect();
+        for how in EVERY_WAY {
+            prop_assert_eq!(&source.jump(offset as u64, rows, how)?, &wanted, "{:?}", how);
+            prop_assert_eq!(source.jump(i64::MAX as u64, rows, how)?, []);
+        }
+    }
+
+    #[test]
+    fn every_strategy_resumes_after_any_row((shards, unique, remote) in layouts(), at in 0.0..1.0, skip in 0..3000usize) {
+        let source = Vectors::new(shards, unique, remote);
+        let all = source.all();
+        prop_assume!(!all.is_empty());
+        let index = (all.len() as f64 * at) as usize;
+        let (key, last_shard, nth) = all[index];
+        let cut = Cut::after(&source.order, [Value::Int(key)].into(), nth);
+        let from: Vec<_> = (0..source.shards.len()).map(|shard| Some(cut.seen_from(shard.cmp(&last_shard)))).collect();
+        let wanted: Vec<_> = all.iter().copied().skip(index + 1 + skip).take(20).collect();
+        for how in EVERY_WAY {
+            let map = &mut Arc::new(Fences::new(from.len()));
+            prop_assert_eq!(&source.page(Start::new(from.clone(), skip as u64), 20, how, map)?, &wanted, "{:?}", how);
+        }
+    }
+
+    #[test]
+    fn a_map_stays_exact_as_shards_change((shards, unique, remote) in layouts(), jumps in prop::collection::vec((0..12_000usize, 2..5usize, 0..12usize), 5)) {
+        let mut source = Vectors::new(shards, unique, remote);
+        let count = source.shards.len();
+        let mut map = Arc::new(Fences::new(count));
+        for (offset, how, changed) in jumps {
+            if let Some(rows) = source.shards.get_mut(changed) {
+                rows.drain(..rows.len() / 3);
+                Arc::make_mut(&mut map).forget(changed);
+            }
+            let wanted: Vec<_> = source.all().into_iter().skip(offset).take(9).collect();
+            prop_assert_eq!(source.page(Start::new(vec![None; count], offset as u64), 9, EVERY_WAY[how], &mut map)?, wanted);
+        }
+    }
+}
+
+#[test]
+fn lookup_twice_answers_its_counter_example() {
+    let source = Vectors::new(vec![(1..=6).collect(), (7..=12).collect()], true, false);
+    assert_eq!(source.jump(4, 2, EVERY_WAY[1]).unwrap(), [(5, 0, 1), (6, 0, 1)]);
+}
+
+#[test]
+fn seek_moves_few_rows_and_walks_little_extra() {
+    for (placement, most_walked) in [(0, 1.15), (1, 1.3), (2, 1.2), (3, 1.8)] {
+        let source = Vectors::new(place(placement, 1_000_000, 8, 1), true, false);
+        assert_eq!(source.jump(600_000, 50, SEEK).unwrap()[0].0, 600_000);
+        let (moved, walked) = (source.moved.into_inner(), source.walked.into_inner() as f64 / 600_000.0);
+        assert!(moved < 3000 && walked < most_walked, "placement {placement}: moved {moved}, walked {walked}");
+    }
+}
+
+#[test]
+fn a_shard_out_of_order_is_named() {
+    for remote in [false, true] {
+        let error = Vectors::new(vec![vec![1, 2], vec![4, 3]], true, remote).jump(0, 4, EVERY_WAY[0]).unwrap_err();
+        assert!(error.kind() == ErrorKind::ShardsDiffer && error.to_string().contains("shard other"), "{error}");
+    }
+}

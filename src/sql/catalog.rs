@@ -1,0 +1,93 @@
+//! What a shard's catalog says about the names in a query.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+/// A table's name as a query gives it, with unquoted parts folded as the engine would.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Name {
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
+        f.write_str(&self.name)
+    }
+}
+
+/// The names to look up. Either set may hold words that turn out to name nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Names {
+    pub tables: BTreeSet<Name>,
+    pub functions: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Catalog {
+    pub tables: BTreeMap<Name, Table>,
+    pub functions: BTreeMap<String, Function>,
+    /// The shards are MariaDB, not MySQL.
+    pub mariadb: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Table {
+    /// What the name resolved to. It has a schema only if the table cannot be named without one.
+    pub name: Name,
+    pub schema: String,
+    pub kind: TableKind,
+    pub columns: Vec<TableColumn>,
+    /// Sets of columns that no two rows share unless one is NULL. The primary key is first.
+    pub unique_keys: Vec<Vec<String>>,
+    /// Enforced foreign keys: a column, and the table (by its `name`) and unique column that it refers to.
+    pub references: Vec<(String, Name, String)>,
+    /// What a query sees of it changes only when a transaction commits.
+    pub steady: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum TableKind {
+    Table,
+    /// With its definition.
+    View(String),
+    /// Part of the catalog, which one shard answers for all.
+    System,
+    /// Riffle cannot tell how its rows are spread. Says what it is.
+    Opaque(&'static str),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TableColumn {
+    pub name: String,
+    /// With an enum's labels, in their order.
+    pub type_name: String,
+    pub collation: String,
+    pub not_null: bool,
+    /// Left out of `*`, as SQLite's rowid is.
+    pub hidden: bool,
+}
+
+/// The worst that is true of any function with some name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Function {
+    pub aggregate: bool,
+    pub returns_set: bool,
+    pub user_defined: bool,
+    pub volatility: Volatility,
+    /// The names of its output parameters.
+    pub columns: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Volatility {
+    #[default]
+    Pure,
+    /// It depends on the clock, and so differs a little among shards and between requests.
+    Clock,
+    /// It differs from one call to the next.
+    Random,
+    /// It may read tables or a server's own state, and would then see one shard only.
+    ShardLocal,
+}

@@ -1,0 +1,176 @@
+//! What the planner and the shards both speak of: dialects, statements, types and catalog facts.
+
+mod catalog;
+
+pub(crate) use catalog::{Catalog, Function, Name, Names, Table, TableColumn, TableKind, Volatility};
+
+use crate::row::{Column, Compare, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Dialect {
+    Postgres,
+    /// MySQL and MariaDB.
+    MySql,
+    Sqlite,
+    Pinot,
+}
+
+impl Dialect {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Postgres => "postgres",
+            Self::MySql => "mysql",
+            Self::Sqlite => "sqlite",
+            Self::Pinot => "pinot",
+        }
+    }
+
+    /// Backticks on SQLite too, which reads a double-quoted name that it cannot find as a string.
+    pub fn quote(self, name: &str) -> String {
+        match self {
+            Self::Postgres | Self::Pinot => format!("\"{}\"", name.replace('"', "\"\"")),
+            Self::MySql | Self::Sqlite => format!("`{}`", name.replace('`', "``")),
+        }
+    }
+
+    /// Whether two names, as the catalog or a query has them, mean the same column or alias.
+    pub fn same_name(self, a: &str, b: &str) -> bool {
+        match self {
+            Self::Postgres | Self::Pinot => a == b,
+            Self::Sqlite => a.eq_ignore_ascii_case(b),
+            Self::MySql => a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase)),
+        }
+    }
+
+    /// Where NULL goes when the query does not say.
+    pub fn nulls_first(self, descending: bool) -> bool {
+        descending == (self == Self::Postgres)
+    }
+}
+
+/// SQL for a shard, with the values of its placeholders.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Statement {
+    pub text: String,
+    pub params: Vec<Bound>,
+    /// Only every so many rows are wanted. For SQLite, where stepping over a row is cheaper than numbering it.
+    pub stride: Option<u64>,
+}
+
+impl Statement {
+    pub fn new(text: impl Into<String>, params: impl IntoIterator<Item = Value>) -> Self {
+        Self { text: text.into(), params: params.into_iter().map(Bound::Value).collect(), stride: None }
+    }
+}
+
+/// The value of a placeholder.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Bound {
+    Value(Value),
+    /// In PostgreSQL's binary format, as a client sent it.
+    Binary(Vec<u8>),
+    /// Already written as PostgreSQL reads it. Shared, because gathered rows are large.
+    Literal(bytes::Bytes),
+}
+
+/// What a shard says that a statement takes and returns.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Description {
+    pub columns: Vec<Type>,
+    /// Empty where the engine does not type its parameters.
+    pub params: Vec<Type>,
+}
+
+/// A result column, with all that is needed to carry its values to the broker and back.
+#[derive(Clone, Debug)]
+pub(crate) struct Type {
+    pub column: Column,
+    /// The type's name in a cast that loses nothing. Empty if values need no cast.
+    pub cast: String,
+    /// As written after COLLATE. Like `sorting`, it is known only from `Session::describe_values`.
+    pub collation: Option<String>,
+    pub sorting: Sorting,
+    /// The broker reads its values as they are. If not, they travel as text, or on MySQL as a number when they are keys.
+    pub direct: bool,
+    pub wire: Wire,
+}
+
+impl Type {
+    pub fn new(column: Column, sorting: Sorting) -> Self {
+        Self { column, cast: String::new(), collation: None, sorting, direct: true, wire: Wire::default() }
+    }
+}
+
+/// Who can put values of a type in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sorting {
+    Broker(Compare),
+    Shard,
+    /// Nobody, or its values cannot be sent back to compare with.
+    Unknown,
+}
+
+/// A type in the engine's wire protocol. Of these, MySQL gives only `modifier`: a string's most characters.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Wire {
+    pub oid: u32,
+    pub modifier: i32,
+    pub size: i16,
+    /// The functions that give a value's text and binary forms.
+    pub output: String,
+    pub send: String,
+    /// For an array of a user-defined type, that type.
+    pub element_oid: Option<u32>,
+}
+
+/// How a shard would produce rows in some order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Access {
+    /// Straight from an index.
+    Index,
+    /// From an index on the first keys, sorting each run of ties.
+    PartlySorted,
+    Sorted,
+}
+
+/// A temporary table for gathered rows, on the engines that need one.
+#[derive(Clone, Debug)]
+pub(crate) struct Stage {
+    pub name: String,
+    /// A query with the table's columns, which are named by [`column_name`].
+    pub shape: Statement,
+    pub types: Vec<Type>,
+    /// Columns that are joined on.
+    pub indexed: Vec<usize>,
+}
+
+/// The name of a column in a statement that Riffle wrote.
+pub(crate) fn column_name(index: usize) -> String {
+    format!("riffle_{index}")
+}
+
+/// Writes PostgreSQL's literal for a one-dimensional array.
+pub(crate) fn array_literal<'a>(cells: impl Iterator<Item = crate::row::Cell<'a>>) -> Bound {
+    let (mut out, mut text) = (vec![b'{'], Vec::new());
+    for cell in cells {
+        if out.len() > 1 {
+            out.push(b',');
+        }
+        if cell.is_null() {
+            out.extend(b"NULL");
+            continue;
+        }
+        text.clear();
+        cell.write_text(&mut text);
+        out.push(b'"');
+        for byte in &text {
+            if matches!(byte, b'"' | b'\\') {
+                out.push(b'\\');
+            }
+            out.push(*byte);
+        }
+        out.push(b'"');
+    }
+    out.push(b'}');
+    Bound::Literal(out.into())
+}
