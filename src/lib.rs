@@ -1,10 +1,14 @@
 //! Riffle serves any page of any query over sharded SQL databases.
 
 mod error;
+mod page;
 mod row;
 mod settings;
+mod shard;
+mod sql;
 mod tls;
 
 pub use error::{Error, ErrorKind, Result};
+pub use page::Strategy;
 pub use row::Column;
 pub use settings::Settings;

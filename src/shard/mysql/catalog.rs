@@ -1,0 +1,166 @@
+//! Reads tables and functions from `information_schema`.
+
+use super::Link;
+use crate::Result;
+use crate::row::{Batch, Value};
+use crate::shard::Server;
+use crate::sql::{Catalog, Dialect, Function, Name, Names, Statement, Table, TableColumn, TableKind, Volatility};
+
+const SYSTEM_SCHEMAS: [&str; 4] = ["information_schema", "performance_schema", "mysql", "sys"];
+
+const AGGREGATES: [&str; 20] = [
+    "avg",
+    "bit_and",
+    "bit_or",
+    "bit_xor",
+    "count",
+    "group_concat",
+    "json_arrayagg",
+    "json_objectagg",
+    "max",
+    "min",
+    "st_collect",
+    "std",
+    "stddev",
+    "stddev_pop",
+    "stddev_samp",
+    "sum",
+    "var_pop",
+    "var_samp",
+    "variance",
+    "grouping",
+];
+const CLOCKS: [&str; 12] = [
+    "now",
+    "curdate",
+    "curtime",
+    "current_date",
+    "current_time",
+    "current_timestamp",
+    "localtime",
+    "localtimestamp",
+    "utc_date",
+    "utc_time",
+    "utc_timestamp",
+    "unix_timestamp",
+];
+const RANDOM: [&str; 8] = ["rand", "uuid", "uuid_short", "uuid_v4", "uuid_v7", "sys_guid", "sysdate", "random_bytes"];
+const SERVER_STATE: [&str; 12] = [
+    "database",
+    "schema",
+    "connection_id",
+    "found_rows",
+    "row_count",
+    "last_insert_id",
+    "load_file",
+    "rownum",
+    "nextval",
+    "lastval",
+    "setval",
+    "default",
+];
+
+pub(super) async fn read(link: &mut Link, names: &Names) -> Result<Catalog> {
+    let mut catalog = Catalog { mariadb: link.is_mariadb, ..Catalog::default() };
+    let home = link.query(&Statement::new("SELECT DATABASE()", [])).await?.row(0).string(0);
+    for name in &names.tables {
+        catalog.tables.extend(table(link, name, &home).await?.map(|table| (name.clone(), table)));
+    }
+    if names.functions.is_empty() {
+        return Ok(catalog);
+    }
+    let stored = "SELECT LOWER(routine_name) FROM information_schema.routines WHERE routine_type = 'FUNCTION' AND routine_schema <> 'sys'";
+    let stored: Vec<String> = link.query(&Statement::new(stored, [])).await?.rows().map(|row| row.string(0)).collect();
+    for name in &names.functions {
+        let user_defined = stored.contains(name);
+        let volatility = match name.as_str() {
+            name if user_defined || SERVER_STATE.contains(&name) => Volatility::ShardLocal,
+            name if RANDOM.contains(&name) => Volatility::Random,
+            name if CLOCKS.contains(&name) => Volatility::Clock,
+            _ => Volatility::Pure,
+        };
+        let aggregate = AGGREGATES.contains(&name.as_str());
+        catalog.functions.insert(name.clone(), Function { aggregate, user_defined, volatility, ..Function::default() });
+    }
+    Ok(catalog)
+}
+
+async fn table(link: &mut Link, wanted: &Name, home: &str) -> Result<Option<Table>> {
+    let schema = wanted.schema.as_deref().unwrap_or(home);
+    let mut ask = async |select: &str, rest: &str| {
+        let text = format!("SELECT {select} WHERE table_schema = ? AND table_name = ? {rest}");
+        link.query(&Statement::new(text, [Value::text(schema), Value::text(&wanted.name)])).await
+    };
+    let found = ask("table_name, table_type, engine FROM information_schema.tables", "").await?;
+    let Some(found) = found.rows().next() else { return Ok(None) };
+    let kind = match (found.string(1).as_str(), found.string(2).to_ascii_uppercase().as_str()) {
+        _ if SYSTEM_SCHEMAS.contains(&schema.to_ascii_lowercase().as_str()) => TableKind::System,
+        _ if schema != home => TableKind::Opaque("in another database than the shard's"),
+        ("VIEW", _) => {
+            let definition = ask("view_definition FROM information_schema.views", "").await?;
+            // The stored text names the shard's own database, which differs from one shard to the next.
+            let own = format!("{}.", Dialect::MySql.quote(home));
+            match definition.rows().map(|row| row.string(0).replace(&own, "")).find(|text| !text.is_empty()) {
+                Some(text) => TableKind::View(text),
+                None => TableKind::Opaque("a view that the role may not SHOW"),
+            }
+        }
+        ("SEQUENCE", _) => TableKind::Opaque("a sequence"),
+        (_, "FEDERATED" | "SPIDER" | "CONNECT") => TableKind::Opaque("a remote table"),
+        _ => TableKind::Table,
+    };
+    let columns = "column_name, column_type, collation_name, is_nullable = 'NO', extra LIKE '%INVISIBLE%' FROM information_schema.columns";
+    let columns = ask(columns, "ORDER BY ordinal_position").await?;
+    let columns = columns.rows().map(|row| TableColumn {
+        name: row.string(0),
+        type_name: row.string(1),
+        collation: row.string(2),
+        not_null: row.flag(3),
+        hidden: row.flag(4),
+    });
+    let keys = "index_name, column_name FROM information_schema.statistics";
+    let keys = ask(keys, "AND non_unique = 0 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index").await?;
+    let keys: Vec<(String, Option<String>)> = keys.rows().map(|row| (row.string(0), row.get(1).string())).collect();
+    let unique_keys =
+        keys.chunk_by(|a, b| a.0 == b.0).filter_map(|parts| parts.iter().map(|part| part.1.clone()).collect());
+    Ok(Some(Table {
+        name: Name { schema: (schema != home).then(|| schema.to_owned()), name: found.string(0) },
+        schema: String::new(),
+        kind,
+        columns: columns.collect(),
+        unique_keys: unique_keys.collect(),
+        // Any session can turn foreign keys off, so they prove nothing.
+        references: Vec::new(),
+        steady: true,
+    }))
+}
+
+/// Statements that show the tables' definitions, each after a semicolon.
+pub(super) fn definitions(names: &Names) -> String {
+    let own = names.tables.iter().filter(|name| name.schema.is_none());
+    own.map(|name| format!("; SHOW CREATE TABLE {}", Dialect::MySql.quote(&name.name))).collect()
+}
+
+pub(super) fn fingerprint(results: &[Batch]) -> String {
+    let definitions: Vec<String> = results.iter().flat_map(Batch::rows).map(|row| row.string(1)).collect();
+    let words = definitions.iter().flat_map(|text| text.split_inclusive(' '));
+    words.filter(|word| !word.starts_with("AUTO_INCREMENT=")).collect()
+}
+
+pub(super) async fn server(link: &mut Link) -> Result<Server> {
+    let text = "SELECT VERSION(), @@collation_database; SHOW GRANTS;
+        SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE() ORDER BY 1";
+    let results = link.script(text.to_owned()).await?;
+    let texts = |result: usize| results.get(result).into_iter().flat_map(Batch::rows).map(|row| row.string(0));
+    let is_wide = |grant: String| {
+        grant
+            .split_once(" ON *.*")
+            .is_some_and(|(rights, _)| ["ALL", "FILE", "SUPER"].iter().any(|right| rights.contains(right)))
+    };
+    Ok(Server {
+        version: texts(0).collect(),
+        collation: results[0].row(0).string(1),
+        privilege: texts(1).any(is_wide).then(|| "has the FILE or SUPER privilege".to_owned()),
+        tables: texts(2).collect(),
+    })
+}

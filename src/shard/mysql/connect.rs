@@ -1,0 +1,108 @@
+//! Connects to MySQL or MariaDB, and gives the session the settings that Riffle's statements rely on.
+
+use async_trait::async_trait;
+use mysql_async::{ClientIdentity, Conn, DriverError, Opts, OptsBuilder, SslOpts};
+
+use super::{Link, failure};
+use crate::error::fail;
+use crate::settings::keys;
+use crate::shard::{Connection, Engine, address};
+use crate::tls;
+use crate::{ErrorKind, Result, Settings};
+
+/// Modes that change how SQL is read, or that would refuse to stage a value which a shard already holds.
+const UNWANTED_MODES: [&str; 12] = [
+    "ANSI",
+    "ANSI_QUOTES",
+    "NO_BACKSLASH_ESCAPES",
+    "ONLY_FULL_GROUP_BY",
+    "NO_ZERO_DATE",
+    "NO_ZERO_IN_DATE",
+    "ORACLE",
+    "STRICT_ALL_TABLES",
+    "STRICT_TRANS_TABLES",
+    "TRADITIONAL",
+    "EMPTY_STRING_IS_NULL",
+    "HIGH_NOT_PRECEDENCE",
+];
+
+/// A merge can leave one shard's rows unread for long. Sorting compares only the first `max_sort_length` bytes.
+const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ;
+    SET time_zone = '+00:00', net_write_timeout = 86400, sql_select_limit = DEFAULT, sql_auto_is_null = 0,
+        max_sort_length = 65536, sort_buffer_size = GREATEST(@@sort_buffer_size, 16777216),
+        tmp_table_size = GREATEST(@@tmp_table_size, 268435456),
+        max_heap_table_size = GREATEST(@@max_heap_table_size, 268435456);
+    SELECT @@sql_mode, VERSION()";
+
+pub(in crate::shard) struct MySql {
+    opts: Opts,
+    may_skip_tls: bool,
+}
+
+impl MySql {
+    pub fn new(url: &str, settings: &Settings) -> Result<Self> {
+        let (url, options) = address::take_options(url, |key| key.starts_with("ssl") || key == "charset");
+        let option = |name: &str| options.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str());
+        let url = format!("mysql://{}", url.split_once("://").unwrap_or_default().1);
+        let opts = Opts::from_url(&url).map_err(|error| ErrorKind::Settings.error(error))?;
+        let ca_file = option("sslca").or(option("sslrootcert"));
+        let mode = option("sslmode").map(|mode| mode.to_ascii_lowercase().replace('-', "_"));
+        let unchecked =
+            SslOpts::default().with_danger_accept_invalid_certs(true).with_danger_skip_domain_validation(true);
+        let (ssl, may_skip_tls) = match mode.as_deref() {
+            None if opts.ssl_opts().is_some() => (opts.ssl_opts().cloned(), false),
+            Some("disabled" | "disable") => (None, false),
+            None if ca_file.is_none() => (Some(unchecked), true),
+            Some("preferred" | "prefer") => (Some(unchecked), true),
+            Some("required" | "require") if ca_file.is_none() => (Some(unchecked), false),
+            None | Some("required" | "require" | "verify_ca") => {
+                (Some(SslOpts::default().with_danger_skip_domain_validation(true)), false)
+            }
+            Some("verify_identity" | "verify_full") => (Some(SslOpts::default()), false),
+            Some(other) => {
+                fail!(
+                    Settings,
+                    "ssl-mode is \"{other}\": use disabled, preferred, required, verify_ca or verify_identity"
+                )
+            }
+        };
+        tls::provider();
+        let trusted = match &ssl {
+            Some(ssl) if !ssl.accept_invalid_certs() => tls::trusted(ca_file.or(settings.text(keys::TLS_CA)))?,
+            _ => Vec::new(),
+        };
+        let path = |text: &str| std::path::PathBuf::from(text).into();
+        let identity =
+            option("sslcert").zip(option("sslkey")).map(|(cert, key)| ClientIdentity::new(path(cert), path(key)));
+        let ssl = ssl.map(|ssl| {
+            let roots: Vec<_> = trusted.iter().map(|certificate| certificate.to_vec().into()).collect();
+            ssl.with_disable_built_in_roots(!roots.is_empty()).with_root_certs(roots).with_client_identity(identity)
+        });
+        // The socket that a server names may, from here, be another server's.
+        let opts = OptsBuilder::from_opts(opts).prefer_socket(false).stmt_cache_size(32).ssl_opts(ssl).into();
+        Ok(Self { opts, may_skip_tls })
+    }
+}
+
+#[async_trait]
+impl Engine for MySql {
+    async fn connect(&self) -> Result<Box<dyn Connection>> {
+        let mut opts = self.opts.clone();
+        let conn = match Conn::new(opts.clone()).await {
+            Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.may_skip_tls => {
+                opts = OptsBuilder::from_opts(opts).ssl_opts(None).into();
+                Conn::new(opts.clone()).await
+            }
+            outcome => outcome,
+        };
+        let conn = conn.map_err(|error| ErrorKind::Unavailable.error(failure(error)))?;
+        let mut link = Link { conn, opts, is_mariadb: false, undo: String::new() };
+        let found = link.script(SESSION.to_owned()).await?.pop().unwrap_or_default();
+        let Some(row) = found.rows().next() else { fail!(Unavailable, "it did not give its version") };
+        link.is_mariadb = row.string(1).contains("MariaDB");
+        let modes = row.string(0);
+        let modes: Vec<&str> = modes.split(',').filter(|mode| !UNWANTED_MODES.contains(mode)).collect();
+        link.script(format!("SET NAMES utf8mb4, sql_mode = '{}'", modes.join(","))).await?;
+        Ok(Box::new(link))
+    }
+}

@@ -1,0 +1,176 @@
+//! MySQL and MariaDB. Users' SQL runs only as prepared statements, which cannot hold a second statement.
+
+mod catalog;
+mod connect;
+mod stage;
+mod types;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+pub(super) use connect::MySql;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Opts, Params, Row};
+
+use super::{Connection, Opening, Outlet, Server, Stamp};
+use crate::row::Batch;
+use crate::sql::{Access, Bound, Catalog, Description, Names, Stage, Statement, Type};
+use crate::{Error, ErrorKind, Result};
+
+struct Link {
+    conn: Conn,
+    opts: Opts,
+    is_mariadb: bool,
+    /// Statements that undo what this session set or made.
+    undo: String,
+}
+
+impl Link {
+    async fn query(&mut self, statement: &Statement) -> Result<Batch> {
+        let rows: Vec<Row> = self.conn.exec(statement.text.as_str(), params(statement)).await.map_err(failure)?;
+        Ok(batch_of(&rows))
+    }
+
+    /// Runs Riffle's own statements in one trip, and gives each one's rows.
+    async fn script(&mut self, text: String) -> Result<Vec<Batch>> {
+        let mut results = self.conn.query_iter(text).await.map_err(failure)?;
+        let mut batches = Vec::new();
+        while !results.is_empty() {
+            batches.push(batch_of(&results.collect::<Row>().await.map_err(failure)?));
+        }
+        results.drop_result().await.map_err(failure)?;
+        Ok(batches)
+    }
+}
+
+#[async_trait]
+impl Connection for Link {
+    async fn begin(&mut self, opening: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>> {
+        for stage in &opening.stages {
+            stage::create(self, stage).await?;
+        }
+        let seconds = opening.timeout.as_secs().saturating_add(2).min(1_000_000);
+        let mut text = match self.is_mariadb {
+            true => format!("SET max_statement_time = {seconds}"),
+            false => format!("SET max_execution_time = {seconds}000"),
+        };
+        if opening.freeze_clock {
+            text += ", timestamp = @@timestamp";
+            self.undo += "; SET timestamp = DEFAULT";
+        }
+        text += "; START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+        text.extend(opening.watched.as_deref().map(catalog::definitions));
+        let results = self.script(text).await?;
+        // Nothing that these servers report proves that a shard is unchanged.
+        let stamp =
+            Stamp { version: None, fingerprint: opening.watched.as_ref().map(|_| catalog::fingerprint(&results)) };
+        Ok(std::future::ready(Ok(stamp)).boxed())
+    }
+
+    async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
+        let mut rows = self.conn.exec_iter(statement.text.as_str(), params(&statement)).await.map_err(failure)?;
+        let (mut batch, mut wanted) = (Batch::default(), true);
+        while let Some(row) = rows.next().await.map_err(failure)? {
+            if wanted {
+                types::push_row(&row, &mut batch);
+                wanted = !batch.is_full() || outlet.send(&mut batch).await;
+            }
+        }
+        if !batch.is_empty() {
+            outlet.send(&mut batch).await;
+        }
+        Ok(())
+    }
+
+    async fn describe(&mut self, statement: &Statement, _: &[u32]) -> Result<Description> {
+        let prepared = self.conn.prep(statement.text.as_str()).await.map_err(failure)?;
+        Ok(Description { columns: prepared.columns().iter().map(types::of_column).collect(), params: Vec::new() })
+    }
+
+    async fn describe_values(&mut self, shape: &Statement) -> Result<Vec<Type>> {
+        types::describe_values(self, shape).await
+    }
+
+    async fn access(&mut self, statement: &Statement) -> Result<Access> {
+        let steps = self.query(&Statement { text: format!("EXPLAIN {}", statement.text), ..statement.clone() }).await?;
+        let sorts = steps
+            .rows()
+            .flat_map(|row| row.cells())
+            .filter_map(|cell| cell.string())
+            .any(|text| text.contains("Using filesort") || text.contains("-> Sort"));
+        Ok(if sorts { Access::Sorted } else { Access::Index })
+    }
+
+    async fn catalog(&mut self, names: &Names) -> Result<Catalog> {
+        catalog::read(self, names).await
+    }
+
+    async fn fingerprint(&mut self, names: &Names) -> Result<String> {
+        Ok(catalog::fingerprint(&self.script(format!("DO 0{}", catalog::definitions(names))).await?))
+    }
+
+    async fn stage(&mut self, stage: &Stage, rows: Arc<Vec<Batch>>) -> Result<()> {
+        stage::fill(self, stage, &rows).await
+    }
+
+    async fn server(&mut self) -> Result<Server> {
+        catalog::server(self).await
+    }
+
+    /// Only temporary tables were written, and committing them is quicker than rolling them back.
+    async fn end(&mut self) -> Result<()> {
+        let text = format!("COMMIT{}", std::mem::take(&mut self.undo));
+        self.script(text).await.map(drop)
+    }
+
+    fn canceller(&self) -> BoxFuture<'static, ()> {
+        let (opts, id) = (self.opts.clone(), self.conn.id());
+        let kill = async move {
+            let mut killer = Conn::new(opts).await?;
+            killer.query_drop(format!("KILL {id}")).await?;
+            killer.disconnect().await
+        };
+        kill.map(Result::unwrap_or_default).boxed()
+    }
+
+    fn is_reusable(&self) -> bool {
+        !self.conn.is_disconnected()
+    }
+}
+
+fn batch_of(rows: &[Row]) -> Batch {
+    let mut batch = Batch::default();
+    rows.iter().for_each(|row| types::push_row(row, &mut batch));
+    batch
+}
+
+fn params(statement: &Statement) -> Params {
+    let value = |param: &Bound| match param {
+        Bound::Value(value) => types::bound(value.cell()),
+        Bound::Binary(bytes) => bytes.as_slice().into(),
+        Bound::Literal(text) => text.as_ref().into(),
+    };
+    statement.params.iter().map(value).collect::<Vec<_>>().into()
+}
+
+fn failure(error: mysql_async::Error) -> Error {
+    let refusal = match error {
+        mysql_async::Error::Server(refusal) => refusal,
+        mysql_async::Error::Io(cause) => return ErrorKind::Unavailable.error(cause),
+        other => return ErrorKind::Unavailable.error(other),
+    };
+    let kind = match refusal.code {
+        1064 | 1149 => ErrorKind::Syntax,
+        1049 | 1109 | 1146 => ErrorKind::UnknownTable,
+        1054 => ErrorKind::UnknownColumn,
+        1792 => ErrorKind::NotReadOnly,
+        1044 | 1142 | 1143 | 1227 | 1370 => ErrorKind::Forbidden,
+        1969 | 3024 => ErrorKind::Timeout,
+        1053 | 1927 | 4031 => ErrorKind::Unavailable,
+        _ if ["21", "22", "23", "42"].iter().any(|class| refusal.state.starts_with(class)) => ErrorKind::Invalid,
+        _ => ErrorKind::Execution,
+    };
+    kind.error(refusal.message).with_sqlstate(&refusal.state)
+}

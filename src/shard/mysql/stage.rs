@@ -1,0 +1,52 @@
+//! Temporary tables for gathered rows. Unlike a derived table, they keep ENUM order and can be indexed.
+
+use mysql_async::prelude::Queryable;
+
+use super::{Link, failure, params, types};
+use crate::row::Batch;
+use crate::sql::{Stage, column_name};
+use crate::{ErrorKind, Result};
+
+/// A statement takes at most 65,535 parameters.
+const VALUES_PER_INSERT: usize = 30_000;
+const INDEXED_CHARS: i32 = 100;
+
+pub(super) async fn create(link: &mut Link, stage: &Stage) -> Result<()> {
+    let index = |at: &usize| match &stage.types[*at] {
+        ty if ty.wire.modifier > INDEXED_CHARS => format!("INDEX ({}({INDEXED_CHARS}))", column_name(*at)),
+        _ => format!("INDEX ({})", column_name(*at)),
+    };
+    let indexes: Vec<String> = stage.indexed.iter().map(index).collect();
+    let indexes = if indexes.is_empty() { String::new() } else { format!("({})", indexes.join(", ")) };
+    // The outer join makes every column nullable.
+    let text = format!(
+        "CREATE TEMPORARY TABLE {} {indexes} SELECT shape.* FROM (SELECT 1) one
+         LEFT JOIN (SELECT * FROM ({}) shape LIMIT 0) shape ON FALSE LIMIT 0",
+        stage.name, stage.shape.text
+    );
+    link.conn.exec_drop(text, params(&stage.shape)).await.map_err(failure).map_err(|error| match error.kind() {
+        ErrorKind::Forbidden => {
+            error.at("this query is finished in a temporary table, so grant CREATE TEMPORARY TABLES")
+        }
+        _ => error,
+    })?;
+    link.undo += &format!("; DROP TEMPORARY TABLE {}", stage.name);
+    Ok(())
+}
+
+/// Inserts a batch at a time, which stays far below `max_allowed_packet`.
+pub(super) async fn fill(link: &mut Link, stage: &Stage, batches: &[Batch]) -> Result<()> {
+    let width = stage.types.len();
+    let placeholders = format!("({})", vec!["?"; width].join(","));
+    for batch in batches {
+        let mut rows = batch.rows();
+        while rows.len() > 0 {
+            // Few different sizes, so that the statements stay prepared.
+            let count = 1 << rows.len().min(VALUES_PER_INSERT / width).ilog2();
+            let values = rows.by_ref().take(count).flat_map(|row| row.cells().take(width)).map(types::bound);
+            let text = format!("INSERT INTO {} VALUES {}", stage.name, vec![placeholders.as_str(); count].join(","));
+            link.conn.exec_drop(text, values.collect::<Vec<_>>()).await.map_err(failure)?;
+        }
+    }
+    Ok(())
+}

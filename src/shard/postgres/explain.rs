@@ -1,0 +1,34 @@
+//! Asks the planner whether an index can give a statement's order.
+
+use serde_json::Value as Json;
+
+use super::{Link, failure};
+use crate::sql::{Access, Statement};
+use crate::{ErrorKind, Result};
+
+/// A table that is small today would be sorted even with an index, so sorting is made the last resort.
+pub(super) async fn access(link: &Link, statement: &Statement) -> Result<Access> {
+    let explain = Statement { text: format!("EXPLAIN (FORMAT JSON) {}", statement.text), ..statement.clone() };
+    let execute = |text| async move { link.client.batch_execute(text).await.map_err(failure) };
+    let ((), plan, ()) = tokio::try_join!(
+        biased;
+        execute("SET LOCAL enable_sort = off"),
+        link.query(&explain),
+        execute("SET LOCAL enable_sort TO DEFAULT")
+    )?;
+    let plan: Json = serde_json::from_str(&plan.row(0).string(0)).map_err(|error| ErrorKind::Execution.error(error))?;
+    Ok(of_node(&plan[0]["Plan"]))
+}
+
+/// Follows the inputs whose order the node keeps.
+fn of_node(node: &Json) -> Access {
+    let is_input =
+        |child: &&Json| matches!(child["Parent Relationship"].as_str(), Some("Outer" | "Member" | "Subquery"));
+    let inputs = node["Plans"].as_array().into_iter().flatten().filter(is_input);
+    let own = match node["Node Type"].as_str() {
+        Some("Sort") => Access::Sorted,
+        Some("Incremental Sort") => Access::PartlySorted,
+        _ => Access::Index,
+    };
+    inputs.map(of_node).fold(own, Access::max)
+}

@@ -1,0 +1,207 @@
+//! PostgreSQL. All state is local to the transaction, and rows are read by unnamed statements, so a pooler in
+//! transaction mode can stand in between.
+
+mod catalog;
+mod connect;
+mod decode;
+mod explain;
+mod types;
+
+use std::fmt::Write;
+use std::pin::pin;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::BytesMut;
+pub(super) use connect::Postgres;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryStreamExt};
+use postgres_protocol::escape::escape_literal;
+use tokio_postgres::types::{Format, IsNull, ToSql, Type as PgType, to_sql_checked};
+use tokio_postgres::{Client, RowStream, SimpleQueryMessage};
+use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Connection, Opening, Outlet, Server, Stamp};
+use crate::error::fail;
+use crate::row::{Batch, Value};
+use crate::sql::{Access, Bound, Catalog, Description, Names, Stage, Statement, Type};
+use crate::{Error, ErrorKind, Result};
+
+/// Text forms must read back as the same value, UNION ALL must keep its branches' order, and compiling a probe costs
+/// more than running it.
+const PREAMBLE: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL TimeZone = 'UTC'; \
+    SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 1; SET LOCAL standard_conforming_strings = on; \
+    SET LOCAL enable_parallel_append = off; SET LOCAL jit = off";
+
+struct Link {
+    client: Arc<Client>,
+    tls: MakeRustlsConnect,
+    known_types: Arc<types::Known>,
+    /// The driver has prepared statements of its own, which a pooler would not keep for it.
+    has_named_statements: bool,
+    _driver: AbortOnDropHandle<()>,
+}
+
+impl Link {
+    /// Every result column must have a built-in type, or the driver's type lookup would wait behind the rows.
+    async fn start(&self, statement: &Statement) -> Result<RowStream> {
+        let params = statement.params.iter().map(|bound| (Param(bound), PgType::UNKNOWN));
+        self.client.query_typed_raw(&statement.text, params).await.map_err(failure)
+    }
+
+    async fn query(&self, statement: &Statement) -> Result<Batch> {
+        let (mut rows, mut batch) = (pin!(self.start(statement).await?), Batch::default());
+        while let Some(row) = rows.try_next().await.map_err(failure)? {
+            decode::push_row(&row, &mut batch)?;
+        }
+        Ok(batch)
+    }
+}
+
+#[async_trait]
+impl Connection for Link {
+    async fn begin(&mut self, opening: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>> {
+        let timeout_ms = opening.timeout.as_millis().saturating_add(1000).min(i32::MAX as u128);
+        let mut text = format!("{PREAMBLE}; SET LOCAL statement_timeout = {timeout_ms}");
+        for (name, value) in opening.settings.iter() {
+            let _ = write!(text, "; SELECT set_config({}, {}, true)", escape_literal(name), escape_literal(value));
+        }
+        let fingerprint = opening.watched.as_deref().map_or_else(|| "NULL".to_owned(), catalog::fingerprint);
+        // A standby's snapshot does not name exactly what it sees, so it proves nothing.
+        let _ = write!(
+            text,
+            "; SELECT pg_is_in_recovery(), pg_current_snapshot(), pg_postmaster_start_time(), {fingerprint}"
+        );
+        let client = self.client.clone();
+        let mut stamp = async move {
+            let messages = client.simple_query(&text).await.map_err(failure)?;
+            let Some(SimpleQueryMessage::Row(row)) = messages.iter().nth_back(1) else {
+                fail!(Execution, "it did not describe its snapshot");
+            };
+            let version = (row.get(0) == Some("f")).then(|| [1, 2].map(|at| row.get(at).unwrap_or("")).join(" "));
+            Ok(Stamp { version, fingerprint: row.get(3).map(str::to_owned) })
+        }
+        .boxed();
+        // The first poll queues it, so the first statement follows in the same flight.
+        match (&mut stamp).now_or_never() {
+            Some(outcome) => Ok(std::future::ready(Ok(outcome?)).boxed()),
+            // The driver reads no later reply until this one is taken.
+            None => Ok(tokio::spawn(stamp).map(|done| done.map_err(|e| ErrorKind::Internal.error(e))?).boxed()),
+        }
+    }
+
+    async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
+        let (mut rows, mut batch) = (pin!(self.start(&statement).await?), Batch::default());
+        drop(statement);
+        let mut wanted = true;
+        while let Some(row) = rows.try_next().await.map_err(failure)? {
+            if wanted {
+                decode::push_row(&row, &mut batch)?;
+                wanted = !batch.is_full() || outlet.send(&mut batch).await;
+            }
+        }
+        if !batch.is_empty() {
+            outlet.send(&mut batch).await;
+        }
+        Ok(())
+    }
+
+    async fn describe(&mut self, statement: &Statement, declared: &[u32]) -> Result<Description> {
+        types::describe(self, statement, declared).await
+    }
+
+    async fn describe_values(&mut self, shape: &Statement) -> Result<Vec<Type>> {
+        types::describe_values(self, shape).await
+    }
+
+    async fn access(&mut self, statement: &Statement) -> Result<Access> {
+        explain::access(self, statement).await
+    }
+
+    async fn catalog(&mut self, names: &Names) -> Result<Catalog> {
+        catalog::read(self, names).await
+    }
+
+    async fn fingerprint(&mut self, names: &Names) -> Result<String> {
+        Ok(self.query(&Statement::new(format!("SELECT {}", catalog::fingerprint(names)), [])).await?.row(0).string(0))
+    }
+
+    /// The rows travel with the statement. They have no index, so a nested loop over them would be quadratic.
+    async fn stage(&mut self, _: &Stage, _: Arc<Vec<Batch>>) -> Result<()> {
+        self.client.batch_execute("SET LOCAL enable_nestloop = off").await.map_err(failure)
+    }
+
+    async fn server(&mut self) -> Result<Server> {
+        catalog::server(self).await
+    }
+
+    async fn end(&mut self) -> Result<()> {
+        let text = if self.has_named_statements { "ROLLBACK; DEALLOCATE ALL" } else { "ROLLBACK" };
+        self.client.batch_execute(text).await.map_err(failure)
+    }
+
+    fn canceller(&self) -> BoxFuture<'static, ()> {
+        let (client, tls) = (self.client.clone(), self.tls.clone());
+        async move { client.cancel_token().cancel_query(tls).await.unwrap_or_default() }.boxed()
+    }
+
+    fn is_reusable(&self) -> bool {
+        !self.client.is_closed() && !self.has_named_statements
+    }
+}
+
+/// A value of whatever type the statement expects.
+#[derive(Debug)]
+struct Param<'a>(&'a Bound);
+
+impl ToSql for Param<'_> {
+    fn to_sql(&self, _: &PgType, out: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        match self.0 {
+            Bound::Value(Value::Null) => return Ok(IsNull::Yes),
+            Bound::Value(value) => {
+                let mut text = Vec::new();
+                value.cell().write_text(&mut text);
+                out.extend_from_slice(&text);
+            }
+            Bound::Binary(bytes) => out.extend_from_slice(bytes),
+            Bound::Literal(text) => out.extend_from_slice(text),
+        }
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &PgType) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &PgType) -> Format {
+        if matches!(self.0, Bound::Binary(_)) { Format::Binary } else { Format::Text }
+    }
+
+    to_sql_checked!();
+}
+
+fn failure(error: tokio_postgres::Error) -> Error {
+    let Some(refusal) = error.as_db_error() else {
+        let cause = std::error::Error::source(&error);
+        let is_lost = error.is_closed() || cause.is_some_and(|cause| cause.is::<std::io::Error>());
+        let kind = if is_lost { ErrorKind::Unavailable } else { ErrorKind::Execution };
+        return kind.error(cause.map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}")));
+    };
+    let code = refusal.code().code();
+    let kind = match code {
+        "42601" => ErrorKind::Syntax,
+        "42P01" | "3F000" => ErrorKind::UnknownTable,
+        "42703" => ErrorKind::UnknownColumn,
+        "25006" => ErrorKind::NotReadOnly,
+        "42501" => ErrorKind::Forbidden,
+        "57014" => ErrorKind::Timeout,
+        // Behind a pooler, another client may have left a statement of the same name.
+        "42P05" | "26000" => ErrorKind::Unavailable,
+        _ if refusal.severity() == "FATAL" => ErrorKind::Unavailable,
+        _ if code.starts_with("42") || code.starts_with("22") => ErrorKind::Invalid,
+        _ => ErrorKind::Execution,
+    };
+    let hint = refusal.hint().map(|hint| format!(". {hint}")).unwrap_or_default();
+    kind.error(format_args!("{}{hint}", refusal.message())).with_sqlstate(code)
+}

@@ -1,0 +1,260 @@
+//! One request's snapshot of one shard.
+//!
+//! A task owns the connection and runs the request's statements in turn, so shards work and decode in parallel. When
+//! the request drops its `Session`, for whatever reason, that task cancels what is running and resets the connection.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures::future::{BoxFuture, Shared};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::pool::{Lease, Permit};
+use super::{Connection, Opening, Server, Stamp};
+use crate::row::{Batch, BatchStream, Column};
+use crate::sql::{Access, Catalog, Description, Names, Stage, Statement, Type};
+use crate::{Error, ErrorKind, Result};
+
+/// How far a shard may run ahead of the merge.
+const QUEUED_BATCHES: usize = 2;
+/// Letting an unwanted statement end is cheaper than a new connection, if it ends this soon.
+const DRAIN_TIME: Duration = Duration::from_millis(100);
+const CLEANUP_TIME: Duration = Duration::from_secs(5);
+
+/// Given the connection or why there is none. Gives back its error, if it had one.
+type Job = Box<dyn for<'c> FnOnce(Result<&'c mut dyn Connection>) -> BoxFuture<'c, Option<Error>> + Send>;
+
+pub(crate) struct Session {
+    jobs: mpsc::UnboundedSender<Job>,
+    stamp: Shared<BoxFuture<'static, Result<Stamp>>>,
+    state: Arc<State>,
+    closer: DropGuard,
+    task: tokio::task::JoinHandle<()>,
+}
+
+#[derive(Default)]
+struct State {
+    shard: Arc<str>,
+    trips: AtomicU64,
+    rows: AtomicU64,
+    reused: AtomicBool,
+    reported: parking_lot::Mutex<Option<Vec<Column>>>,
+}
+
+impl State {
+    fn blame(&self, error: Error) -> Error {
+        error.at(format_args!("shard {}", self.shard))
+    }
+}
+
+/// Where a statement's rows go.
+pub(super) struct Outlet {
+    batches: mpsc::Sender<Result<Batch>>,
+    state: Arc<State>,
+}
+
+impl Outlet {
+    /// Hands on the batch, and leaves an empty one in its place. False if nobody is reading any more.
+    pub async fn send(&self, batch: &mut Batch) -> bool {
+        self.batches.send(Ok(self.take(batch))).await.is_ok()
+    }
+
+    pub fn send_blocking(&self, batch: &mut Batch) -> bool {
+        self.batches.blocking_send(Ok(self.take(batch))).is_ok()
+    }
+
+    /// For an engine whose types are certain only once a statement has run.
+    pub fn report(&self, columns: Vec<Column>) {
+        *self.state.reported.lock() = Some(columns);
+    }
+
+    fn take(&self, batch: &mut Batch) -> Batch {
+        self.state.rows.fetch_add(batch.len() as u64, Relaxed);
+        let next = if batch.is_full() { batch.successor() } else { Batch::default() };
+        std::mem::replace(batch, next)
+    }
+}
+
+impl Session {
+    pub fn open(permit: Permit, opening: Arc<Opening>) -> Self {
+        let state = Arc::new(State { shard: permit.pool.shard.clone(), ..State::default() });
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let (stamped, stamp) = oneshot::channel();
+        let closed = CancellationToken::new();
+        let task = tokio::spawn(serve(permit, opening, stamped, queue, closed.clone(), state.clone()));
+        let blamed = state.clone();
+        let stamp = async move { stamp.await.map_err(|_| crashed())?.await.map_err(|error| blamed.blame(error)) };
+        Self { jobs, stamp: stamp.boxed().shared(), state, closer: closed.drop_guard(), task }
+    }
+
+    /// Like dropping it, but returns once the connection is back in its pool.
+    pub async fn close(self) {
+        drop((self.jobs, self.closer));
+        let _ = self.task.await;
+    }
+
+    pub async fn stamp(&self) -> Result<Stamp> {
+        self.stamp.clone().await
+    }
+
+    /// The statements sent so far, and the rows that they returned.
+    pub fn traffic(&self) -> (u64, u64) {
+        (self.state.trips.load(Relaxed), self.state.rows.load(Relaxed))
+    }
+
+    /// Whether the connection came from the pool, where it may have died unnoticed.
+    pub fn was_reused(&self) -> bool {
+        self.state.reused.load(Relaxed)
+    }
+
+    /// The columns of the last statement, if they came with its rows.
+    pub fn reported_columns(&self) -> Option<Vec<Column>> {
+        self.state.reported.lock().take().filter(|columns| !columns.is_empty())
+    }
+
+    pub fn stream(&self, statement: Statement) -> BatchStream {
+        let (batches, mut received) = mpsc::channel(QUEUED_BATCHES);
+        let outlet = Outlet { batches, state: self.state.clone() };
+        let outcome = self.call(move |connection| connection.run(statement, outlet));
+        // Only the statement's own success ends the stream. A task that died must not look like the last row.
+        let failure = stream::once(outcome).filter_map(|outcome| std::future::ready(outcome.err().map(Err)));
+        stream::poll_fn(move |context| received.poll_recv(context)).chain(failure).boxed()
+    }
+
+    /// For statements with few rows.
+    pub async fn fetch(&self, statement: Statement) -> Result<Batch> {
+        let mut batches = self.stream(statement);
+        let mut all = batches.try_next().await?.unwrap_or_default();
+        while let Some(batch) = batches.try_next().await? {
+            all.append(&batch);
+        }
+        Ok(all)
+    }
+
+    pub async fn describe(&self, statement: Statement, declared: Vec<u32>) -> Result<Description> {
+        self.call(|connection| async move { connection.describe(&statement, &declared).await }.boxed()).await
+    }
+
+    pub async fn describe_values(&self, shape: Statement) -> Result<Vec<Type>> {
+        self.call(|connection| async move { connection.describe_values(&shape).await }.boxed()).await
+    }
+
+    pub async fn access(&self, statement: Statement) -> Result<Access> {
+        self.call(|connection| async move { connection.access(&statement).await }.boxed()).await
+    }
+
+    pub async fn catalog(&self, names: Names) -> Result<Catalog> {
+        self.call(|connection| async move { connection.catalog(&names).await }.boxed()).await
+    }
+
+    pub async fn fingerprint(&self, names: Arc<Names>) -> Result<String> {
+        self.call(|connection| async move { connection.fingerprint(&names).await }.boxed()).await
+    }
+
+    pub async fn stage(&self, stage: Stage, rows: Arc<Vec<Batch>>) -> Result<()> {
+        self.call(|connection| async move { connection.stage(&stage, rows).await }.boxed()).await
+    }
+
+    pub async fn server(&self) -> Result<Server> {
+        self.call(|connection| connection.server()).await
+    }
+
+    /// Queues the work at once, whether or not the result is awaited.
+    fn call<T, F>(&self, work: F) -> impl Future<Output = Result<T>> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: for<'c> FnOnce(&'c mut dyn Connection) -> BoxFuture<'c, Result<T>> + Send + 'static,
+    {
+        let (reply, replied) = oneshot::channel();
+        let job: Job = Box::new(|connection| {
+            Box::pin(async move {
+                let outcome = async { work(connection?).await }.await;
+                let error = outcome.as_ref().err().cloned();
+                let _ = reply.send(outcome);
+                error
+            })
+        });
+        self.state.trips.fetch_add(1, Relaxed);
+        let _ = self.jobs.send(job);
+        let (state, stamp) = (self.state.clone(), self.stamp.clone());
+        async move {
+            match replied.await.map_err(|_| crashed())? {
+                Ok(value) => Ok(value),
+                // If the snapshot never began, that is the cause.
+                Err(error) => Err(stamp.await.err().unwrap_or_else(|| state.blame(error))),
+            }
+        }
+    }
+}
+
+fn crashed() -> Error {
+    ErrorKind::Internal.error("the task that reads a shard stopped unexpectedly")
+}
+
+/// Closes the connection unless it was reset, so that no way out of `serve` pools one with an open snapshot.
+struct Held(Option<Lease>);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        drop(self.0.take().map(Lease::take));
+    }
+}
+
+async fn serve(
+    permit: Permit,
+    opening: Arc<Opening>,
+    stamped: oneshot::Sender<BoxFuture<'static, Result<Stamp>>>,
+    mut jobs: mpsc::UnboundedReceiver<Job>,
+    closed: CancellationToken,
+    state: Arc<State>,
+) {
+    let mut held = Held(None);
+    let beginning = async {
+        let lease = held.0.insert(permit.pool.lease().await?);
+        state.reused.store(Lease::metrics(lease).recycle_count > 0, Relaxed);
+        lease.begin(&opening).await
+    };
+    let Some(begun) = until_abandoned(&closed, beginning).await else { return };
+    let mut broken = begun.as_ref().err().cloned();
+    let _ = stamped.send(begun.unwrap_or_else(|error| std::future::ready(Err(error)).boxed()));
+    let is_loss = |error: &Error| error.kind() == ErrorKind::Unavailable;
+    loop {
+        if broken.as_ref().is_some_and(is_loss) {
+            permit.pool.drop_idle();
+        }
+        let Some(job) = jobs.recv().await.filter(|_| !closed.is_cancelled()) else { break };
+        let (Some(lease), None) = (&mut held.0, &broken) else {
+            job(Err(broken.clone().unwrap_or_else(crashed))).await;
+            continue;
+        };
+        let cancel = lease.canceller();
+        match until_abandoned(&closed, job(Ok(lease.as_mut()))).await {
+            Some(error) => broken = error.filter(is_loss),
+            // A cancel request can arrive late and hit the next statement, so this connection runs no other.
+            None => return timeout(CLEANUP_TIME, cancel).await.unwrap_or_default(),
+        }
+    }
+    if let (Some(lease), None) = (&mut held.0, broken)
+        && matches!(timeout(CLEANUP_TIME, lease.end()).await, Ok(Ok(())))
+        && !opening.single_use
+    {
+        drop(held.0.take());
+    }
+}
+
+/// Gives nothing if the session was dropped and the work did not end soon after.
+async fn until_abandoned<T>(closed: &CancellationToken, work: impl Future<Output = T>) -> Option<T> {
+    let abandoned = async {
+        closed.cancelled().await;
+        tokio::time::sleep(DRAIN_TIME).await;
+    };
+    tokio::select! {
+        biased;
+        outcome = work => Some(outcome),
+        () = abandoned => None,
+    }
+}

@@ -1,0 +1,109 @@
+//! Reads tables and functions from SQLite's schema.
+
+use rusqlite::Connection as Database;
+
+use super::types::affinity;
+use super::{failure, query};
+use crate::Result;
+use crate::row::{Batch, Value};
+use crate::shard::Server;
+use crate::sql::{Catalog, Function, Name, Names, Statement, Table, TableColumn, TableKind, Volatility};
+
+const ROWID_NAMES: [&str; 3] = ["_rowid_", "rowid", "oid"];
+
+pub(super) fn read(database: &Database, names: &Names) -> Result<Catalog> {
+    let mut catalog = Catalog::default();
+    for name in names.tables.iter().filter(|name| name.schema.as_deref().is_none_or(|schema| schema == "main")) {
+        catalog.tables.extend(table(database, &name.name)?.map(|table| (name.clone(), table)));
+    }
+    for name in &names.functions {
+        let volatility = match name.as_str() {
+            "random" | "randomblob" => Volatility::Random,
+            "changes" | "total_changes" | "last_insert_rowid" | "sqlite_offset" => Volatility::ShardLocal,
+            _ => Volatility::Pure,
+        };
+        let kinds = ask(database, "SELECT 1 FROM pragma_function_list WHERE name = ? AND type <> 's'", name)?;
+        catalog
+            .functions
+            .insert(name.clone(), Function { aggregate: !kinds.is_empty(), volatility, ..Function::default() });
+    }
+    Ok(catalog)
+}
+
+fn ask(database: &Database, text: &str, name: &str) -> Result<Batch> {
+    query(database, &Statement::new(text, [Value::text(name)]))
+}
+
+fn table(database: &Database, wanted: &str) -> Result<Option<Table>> {
+    let described = ask(database, "SELECT name, type, \"notnull\", pk, hidden FROM pragma_table_xinfo(?)", wanted)?;
+    if described.is_empty() {
+        return Ok(None);
+    }
+    let listed =
+        "SELECT l.name, l.type, l.wr, s.sql FROM pragma_table_list(?) l JOIN sqlite_schema s ON s.name = l.name
+        AND s.type IN ('table', 'view')";
+    let listed = ask(database, listed, wanted)?;
+    let listed = listed.rows().next();
+    let name = listed.map_or_else(|| wanted.to_owned(), |row| row.string(0));
+    let kind = match listed.map(|row| (row.string(1), row.string(3))) {
+        _ if name.starts_with("json") && listed.is_none() => TableKind::Opaque("a table-valued function"),
+        Some((kind, _)) if kind == "table" && !name.starts_with("sqlite_") => TableKind::Table,
+        Some((kind, definition)) if kind == "view" => TableKind::View(definition),
+        Some((kind, _)) if kind == "virtual" => TableKind::Opaque("a virtual table"),
+        _ => TableKind::System,
+    };
+    let mut columns = Vec::new();
+    for row in described.rows() {
+        let column = row.string(0);
+        let collation = match kind {
+            TableKind::Table => {
+                let (_, collation, ..) =
+                    database.column_metadata(None, name.as_str(), column.as_str()).map_err(failure)?;
+                collation.map(|name| name.to_string_lossy().to_ascii_uppercase()).unwrap_or_default()
+            }
+            _ => String::new(),
+        };
+        let (type_name, hidden) = (affinity(&row.string(1)).to_owned(), row.get(4).integer() == Some(1));
+        columns.push(TableColumn { name: column, type_name, collation, not_null: row.flag(2), hidden });
+    }
+    let (mut unique_keys, has_primary_index) = unique_indexes(database, &name, &columns)?;
+    if kind == TableKind::Table && listed.is_some_and(|row| !row.flag(2)) {
+        // A primary key with no index of its own is the rowid.
+        if let Some(at) = described.rows().position(|row| row.flag(3)).filter(|_| !has_primary_index) {
+            columns[at].not_null = true;
+            unique_keys.insert(0, vec![columns[at].name.clone()]);
+        }
+        for name in ROWID_NAMES {
+            if !columns.iter().any(|column| column.name.eq_ignore_ascii_case(name)) {
+                let (type_name, collation) = ("INTEGER".to_owned(), "BINARY".to_owned());
+                columns.push(TableColumn { name: name.to_owned(), type_name, collation, not_null: true, hidden: true });
+                unique_keys.push(vec![name.to_owned()]);
+            }
+        }
+    }
+    let (name, schema, steady) = (Name { schema: None, name }, "main".to_owned(), kind == TableKind::Table);
+    // Foreign keys are not read: SQLite enforces them only for writers that ask.
+    Ok(Some(Table { name, schema, kind, columns, unique_keys, references: Vec::new(), steady }))
+}
+
+/// Those that compare as their columns do, and whether the primary key has an index.
+fn unique_indexes(database: &Database, table: &str, columns: &[TableColumn]) -> Result<(Vec<Vec<String>>, bool)> {
+    let text =
+        "SELECT name, origin = 'pk' FROM pragma_index_list(?) WHERE \"unique\" AND NOT partial ORDER BY 2 DESC, 1";
+    let indexes = ask(database, text, table)?;
+    let mut keys = Vec::new();
+    for index in indexes.rows() {
+        let parts = ask(database, "SELECT name, upper(coll) FROM pragma_index_xinfo(?) WHERE key", &index.string(0))?;
+        let column = |name: String, collation: String| {
+            columns.iter().any(|column| column.name == name && column.collation == collation).then_some(name)
+        };
+        keys.extend(parts.rows().map(|part| column(part.string(0), part.string(1))).collect::<Option<Vec<_>>>());
+    }
+    Ok((keys, indexes.rows().any(|index| index.flag(1))))
+}
+
+pub(super) fn server(database: &Database) -> Result<Server> {
+    let text = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type <> 'shadow' AND name NOT GLOB 'sqlite_*' ORDER BY 1";
+    let tables = query(database, &Statement::new(text, []))?.rows().map(|row| row.string(0)).collect();
+    Ok(Server { version: rusqlite::version().to_owned(), collation: "BINARY".to_owned(), privilege: None, tables })
+}

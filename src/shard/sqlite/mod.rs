@@ -1,0 +1,252 @@
+//! SQLite files, opened read-only. Each connection has a thread of its own, because a stream blocks it for long.
+
+mod catalog;
+mod file;
+mod types;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use async_trait::async_trait;
+use file::{File, Identity};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::{Connection as Database, ErrorCode, params_from_iter};
+use tokio::sync::oneshot;
+
+use super::{Connection, Engine, Opening, Outlet, Server, Stamp};
+use crate::error::fail;
+use crate::row::{Batch, Cell};
+use crate::sql::{Access, Bound, Catalog, Description, Names, Stage, Statement, Type, column_name};
+use crate::{Error, ErrorKind, Result};
+
+/// SQLite recurses over expressions, up to its own depth limit.
+const STACK_BYTES: usize = 16 << 20;
+const STEPS_BETWEEN_CHECKS: i32 = 10_000;
+
+type Task = Box<dyn FnOnce(&Database) + Send>;
+
+pub(super) struct Sqlite(Arc<File>);
+
+impl Sqlite {
+    pub fn new(path: &str) -> Result<Self> {
+        Ok(Self(Arc::new(File::new(path)?)))
+    }
+}
+
+#[async_trait]
+impl Engine for Sqlite {
+    async fn connect(&self) -> Result<Box<dyn Connection>> {
+        let (mut database, identity) = self.0.open()?;
+        let stopped = Arc::new(AtomicBool::new(false));
+        let is_stopped = stopped.clone();
+        database.progress_handler(STEPS_BETWEEN_CHECKS, Some(move || is_stopped.load(Relaxed))).map_err(failure)?;
+        types::add_digest_function(&mut database).map_err(failure)?;
+        let (tasks, queue) = std::sync::mpsc::channel::<Task>();
+        let thread = std::thread::Builder::new().name("riffle-sqlite".into()).stack_size(STACK_BYTES);
+        thread
+            .spawn(move || queue.iter().for_each(|task| task(&database)))
+            .map_err(|e| ErrorKind::Unavailable.error(e))?;
+        Ok(Box::new(Link { file: self.0.clone(), identity, tasks, stopped }))
+    }
+}
+
+struct Link {
+    file: Arc<File>,
+    identity: Identity,
+    tasks: std::sync::mpsc::Sender<Task>,
+    stopped: Arc<AtomicBool>,
+}
+
+impl Link {
+    async fn with<T: Send + 'static>(&self, work: impl FnOnce(&Database) -> Result<T> + Send + 'static) -> Result<T> {
+        let (reply, replied) = oneshot::channel();
+        let _ = self.tasks.send(Box::new(|database| drop(reply.send(work(database)))));
+        replied.await.map_err(|_| ErrorKind::Unavailable.error("its thread has stopped"))?
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.stopped.store(true, Relaxed);
+    }
+}
+
+#[async_trait]
+impl Connection for Link {
+    async fn begin(&mut self, _: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>> {
+        let (file, identity) = (self.file.clone(), self.identity);
+        let stamp = self.with(move |database| {
+            let before = file.version(identity);
+            database.execute_batch("BEGIN").map_err(failure)?;
+            let fingerprint = Some(fingerprint(database, identity)?);
+            Ok(Stamp { version: before.filter(|before| file.version(identity).as_ref() == Some(before)), fingerprint })
+        });
+        Ok(std::future::ready(Ok(stamp.await?)).boxed())
+    }
+
+    async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
+        self.with(move |database| {
+            let mut rest = read(database, &statement, |batch| outlet.send_blocking(batch))?;
+            if !rest.is_empty() {
+                outlet.send_blocking(&mut rest);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn describe(&mut self, statement: &Statement, _: &[u32]) -> Result<Description> {
+        let text = statement.text.clone();
+        self.with(move |database| Ok(Description { columns: types::describe(database, &text)?, params: Vec::new() }))
+            .await
+    }
+
+    async fn describe_values(&mut self, shape: &Statement) -> Result<Vec<Type>> {
+        let shape = shape.clone();
+        self.with(move |database| types::describe_values(database, &shape)).await
+    }
+
+    async fn access(&mut self, statement: &Statement) -> Result<Access> {
+        let explain = Statement { text: format!("EXPLAIN QUERY PLAN {}", statement.text), ..statement.clone() };
+        let steps = self.with(move |database| query(database, &explain)).await?;
+        let access = |step: String| match step.strip_prefix("USE TEMP B-TREE FOR ") {
+            Some(what) if what.ends_with("OF ORDER BY") => Access::PartlySorted,
+            Some(_) => Access::Sorted,
+            None => Access::Index,
+        };
+        Ok(steps.rows().map(|row| access(row.string(3))).max().unwrap_or(Access::Index))
+    }
+
+    async fn catalog(&mut self, names: &Names) -> Result<Catalog> {
+        let names = names.clone();
+        self.with(move |database| catalog::read(database, &names)).await
+    }
+
+    async fn fingerprint(&mut self, _: &Names) -> Result<String> {
+        let identity = self.identity;
+        self.with(move |database| fingerprint(database, identity)).await
+    }
+
+    /// The temporary database is writable, and the rollback empties it.
+    async fn stage(&mut self, stage: &Stage, rows: Arc<Vec<Batch>>) -> Result<()> {
+        let Stage { name, types, indexed, .. } = stage.clone();
+        let column = |(index, ty): (usize, &Type)| {
+            format!("{} {} COLLATE {}", column_name(index), ty.cast, ty.collation.as_deref().unwrap_or("BINARY"))
+        };
+        let columns: Vec<String> = types.iter().enumerate().map(column).collect();
+        let fill = move |database: &Database| {
+            database.execute_batch(&format!("CREATE TEMP TABLE {name} ({})", columns.join(", ")))?;
+            let mut insert =
+                database.prepare(&format!("INSERT INTO {name} VALUES ({})", vec!["?"; types.len()].join(", ")))?;
+            for row in rows.iter().flat_map(Batch::rows) {
+                insert.execute(params_from_iter(row.cells().take(types.len()).map(bound)))?;
+            }
+            let index = |at: &usize| format!("CREATE INDEX temp.{name}_{at} ON {name} ({});", column_name(*at));
+            database.execute_batch(&indexed.iter().map(index).collect::<String>())
+        };
+        self.with(move |database| fill(database).map_err(failure)).await
+    }
+
+    async fn server(&mut self) -> Result<Server> {
+        self.with(catalog::server).await
+    }
+
+    async fn end(&mut self) -> Result<()> {
+        self.with(|database| database.execute_batch("ROLLBACK").map_err(failure)).await
+    }
+
+    /// Dropping the connection, which always follows, is what stops the statement.
+    fn canceller(&self) -> BoxFuture<'static, ()> {
+        std::future::ready(()).boxed()
+    }
+
+    fn is_reusable(&self) -> bool {
+        self.file.identity() == Some(self.identity)
+    }
+}
+
+/// This read is also what makes BEGIN take its snapshot.
+fn fingerprint(database: &Database, identity: Identity) -> Result<String> {
+    let version: i64 = database.query_row("PRAGMA schema_version", [], |row| row.get(0)).map_err(failure)?;
+    Ok(format!("{identity:?} {version}"))
+}
+
+fn query(database: &Database, statement: &Statement) -> Result<Batch> {
+    read(database, statement, |_| true)
+}
+
+/// Offers each full batch to `hand_on`, and stops if that gives false. Returns the rows that were not taken.
+fn read(database: &Database, statement: &Statement, mut hand_on: impl FnMut(&mut Batch) -> bool) -> Result<Batch> {
+    let mut prepared = database.prepare_cached(&statement.text).map_err(failure)?;
+    if !prepared.readonly() {
+        fail!(NotReadOnly, "the statement writes, and Riffle only reads");
+    }
+    let (width, stride) = (prepared.column_count(), statement.stride.unwrap_or(1));
+    let mut rows = prepared.query(params(statement)).map_err(failure)?;
+    let (mut batch, mut passed) = (Batch::default(), 0);
+    while let Some(row) = rows.next().map_err(failure)? {
+        passed += 1;
+        if passed < stride {
+            continue;
+        }
+        passed = 0;
+        batch.push_row((0..width).map(|column| cell(row.get_ref_unwrap(column))));
+        if batch.is_full() && !hand_on(&mut batch) {
+            break;
+        }
+    }
+    Ok(batch)
+}
+
+fn params(statement: &Statement) -> impl rusqlite::Params {
+    params_from_iter(statement.params.iter().map(|param| match param {
+        Bound::Value(value) => bound(value.cell()),
+        Bound::Binary(bytes) => bound(Cell::Bytes(bytes)),
+        Bound::Literal(text) => bound(Cell::Text(text)),
+    }))
+}
+
+fn cell(value: ValueRef<'_>) -> Cell<'_> {
+    match value {
+        ValueRef::Null => Cell::Null,
+        ValueRef::Integer(value) => Cell::Int(value),
+        ValueRef::Real(value) => Cell::Double(value),
+        ValueRef::Text(text) => Cell::Text(text),
+        ValueRef::Blob(bytes) => Cell::Bytes(bytes),
+    }
+}
+
+fn bound(cell: Cell<'_>) -> ToSqlOutput<'_> {
+    ToSqlOutput::Borrowed(match cell {
+        Cell::Null => ValueRef::Null,
+        Cell::Bool(value) => ValueRef::Integer(value.into()),
+        Cell::Int(value) | Cell::Timestamp(value) | Cell::Instant(value) => ValueRef::Integer(value),
+        Cell::Date(value) => ValueRef::Integer(value.into()),
+        Cell::Float(value) => ValueRef::Real(value.into()),
+        Cell::Double(value) => ValueRef::Real(value),
+        Cell::Decimal(digits) => ValueRef::Real(String::from_utf8_lossy(digits).parse().unwrap_or(f64::NAN)),
+        Cell::Text(text) | Cell::Json(text) => ValueRef::Text(text),
+        Cell::Bytes(bytes) => ValueRef::Blob(bytes),
+    })
+}
+
+fn failure(error: rusqlite::Error) -> Error {
+    let (code, message) = match &error {
+        // Its own text would repeat the whole statement.
+        rusqlite::Error::SqlInputError { error, msg, .. } => (Some(error.code), msg.clone()),
+        other => (other.sqlite_error_code(), other.to_string()),
+    };
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+    let kind = match code {
+        Some(ErrorCode::DatabaseBusy | ErrorCode::CannotOpen | ErrorCode::NotADatabase) => ErrorKind::Unavailable,
+        Some(ErrorCode::ReadOnly) => ErrorKind::NotReadOnly,
+        _ if says(&["no such table"]) => ErrorKind::UnknownTable,
+        _ if says(&["no such column"]) => ErrorKind::UnknownColumn,
+        _ if says(&["syntax error", "incomplete input", "unrecognized token"]) => ErrorKind::Syntax,
+        Some(ErrorCode::Unknown | ErrorCode::TypeMismatch | ErrorCode::TooBig) => ErrorKind::Invalid,
+        _ => ErrorKind::Execution,
+    };
+    kind.error(message)
+}
