@@ -3,6 +3,7 @@
 mod error;
 mod row;
 mod settings;
+mod store;
 mod tls;
 
 pub use error::{Error, ErrorKind, Result};

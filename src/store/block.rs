@@ -1,0 +1,159 @@
+//! Rows as opaque byte strings, each after its length, and their compression.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use zstd::bulk::{Compressor, Decompressor};
+
+use super::Metadata;
+use crate::{ErrorKind, Result};
+
+/// A page decompresses up to a block too much at each end, and a larger block compresses hardly better.
+const FULL_BYTES: usize = 96 << 10;
+const LENGTH_BYTES: usize = size_of::<u32>();
+const ZSTD_LEVEL: i32 = 1;
+
+thread_local! {
+    static COMPRESSOR: RefCell<Compressor<'static>> =
+        RefCell::new(Compressor::new(ZSTD_LEVEL).expect("the level is valid"));
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+}
+
+/// Rows on their way into the store.
+#[derive(Default)]
+pub(crate) struct Block {
+    framed: Vec<u8>,
+    rows: usize,
+}
+
+impl Block {
+    /// Adds the row that `write` appends to the buffer.
+    #[inline]
+    pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        if self.rows == 0 {
+            self.framed.reserve(FULL_BYTES + FULL_BYTES / 8);
+        }
+        let start = self.framed.len();
+        self.framed.extend_from_slice(&[0; LENGTH_BYTES]);
+        write(&mut self.framed);
+        // A length that wraps here makes the block too large for `compress`.
+        let length = (self.framed.len() - start - LENGTH_BYTES) as u32;
+        self.framed[start..start + LENGTH_BYTES].copy_from_slice(&length.to_le_bytes());
+        self.rows += 1;
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.framed.len() >= FULL_BYTES
+    }
+
+    pub(super) fn compress(self) -> Result<(Seal, Bytes)> {
+        let narrow = |count: usize| {
+            u32::try_from(count).map_err(|_| ErrorKind::TooLarge.error("a row of 4 GiB or more cannot be stored"))
+        };
+        let framed_bytes = narrow(self.framed.len())?;
+        let compressed = COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(&self.framed));
+        let compressed = compressed.map_err(|error| ErrorKind::Internal.error(error).at("compressing rows"))?;
+        let seal = Seal {
+            rows: narrow(self.rows)?,
+            framed_bytes,
+            stored_bytes: narrow(compressed.len())?,
+            checksum: crc32fast::hash(&compressed),
+        };
+        // The copy sheds the room that was reserved for rows that do not compress.
+        Ok((seal, Bytes::copy_from_slice(&compressed)))
+    }
+}
+
+/// The sizes and checksum of a compressed block.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(from = "[u32; 4]", into = "[u32; 4]")]
+pub(super) struct Seal {
+    pub rows: u32,
+    pub framed_bytes: u32,
+    pub stored_bytes: u32,
+    checksum: u32,
+}
+
+impl From<[u32; 4]> for Seal {
+    fn from([rows, framed_bytes, stored_bytes, checksum]: [u32; 4]) -> Self {
+        Self { rows, framed_bytes, stored_bytes, checksum }
+    }
+}
+
+impl From<Seal> for [u32; 4] {
+    fn from(seal: Seal) -> Self {
+        [seal.rows, seal.framed_bytes, seal.stored_bytes, seal.checksum]
+    }
+}
+
+impl Seal {
+    /// The size of the rows without their lengths.
+    pub fn row_bytes(&self) -> u64 {
+        u64::from(self.framed_bytes).saturating_sub(u64::from(self.rows) * LENGTH_BYTES as u64)
+    }
+
+    /// The block's rows numbered `wanted`, or nothing if `stored` is not the block that was sealed.
+    pub fn open(&self, stored: &[u8], wanted: Range<usize>) -> Option<Run> {
+        if crc32fast::hash(stored) != self.checksum {
+            return None;
+        }
+        let capacity = self.framed_bytes as usize;
+        let framed = DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(stored, capacity)).ok()?;
+        let from_first = skip_rows(&framed, wanted.start)?;
+        let after_last = skip_rows(from_first, wanted.len())?;
+        let bytes = framed.len() - from_first.len()..framed.len() - after_last.len();
+        Some(Run { framed: Bytes::from(framed).slice(bytes), rows: wanted.len() })
+    }
+}
+
+fn split_row(framed: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = framed.split_first_chunk()?;
+    rest.split_at_checked(u32::from_le_bytes(*length) as usize)
+}
+
+fn skip_rows(framed: &[u8], rows: usize) -> Option<&[u8]> {
+    (0..rows).try_fold(framed, |rest, _| Some(split_row(rest)?.1))
+}
+
+/// Consecutive rows of one block.
+pub(super) struct Run {
+    framed: Bytes,
+    rows: usize,
+}
+
+impl Run {
+    pub fn row_bytes(&self) -> u64 {
+        (self.framed.len() - self.rows * LENGTH_BYTES) as u64
+    }
+
+    fn rows(&self) -> impl Iterator<Item = &[u8]> {
+        std::iter::successors(split_row(&self.framed), |(_, rest)| split_row(rest)).map(|(row, _)| row)
+    }
+}
+
+/// Consecutive rows of a result, and what was known of it when they were read.
+pub(crate) struct Slice {
+    pub metadata: Arc<Metadata>,
+    pub(super) runs: Vec<Run>,
+}
+
+impl Slice {
+    pub fn len(&self) -> usize {
+        self.runs.iter().map(|run| run.rows).sum()
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &[u8]> {
+        self.runs.iter().flat_map(Run::rows)
+    }
+}
