@@ -1,6 +1,7 @@
 //! Riffle serves any page of any query over sharded SQL databases.
 
 mod error;
+mod export;
 mod row;
 mod settings;
 mod store;
