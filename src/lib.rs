@@ -2,6 +2,8 @@
 
 mod error;
 mod export;
+mod http;
+mod proxy;
 mod row;
 mod settings;
 mod store;

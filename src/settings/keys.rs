@@ -101,6 +101,7 @@ keys! {
         DRAIN_TIMEOUT "riffle.shutdown.timeout", Duration, "30s", "How long running requests may take to finish after that.";
         LOG_FORMAT "riffle.log.format", Choice(&["text", "json"]), "text", "The form of the log on standard error. `RUST_LOG` sets its level.";
         PROXY_HEALTH_PERIOD "riffle.proxy.healthPeriod", Duration, "2s", "How often the proxy checks each broker's readiness.";
+        PROXY_TIMEOUT "riffle.proxy.healthTimeout", Duration, "5s", "How long a broker may take to accept the proxy's connection, or to answer a health check.";
         SWEEP_TOKEN_URL "controller.admin.auth.url", Url, "", "A `file://` URL of the admin token that the proxy sweeps with. It is read again for each sweep.";
     }
 }
