@@ -30,7 +30,6 @@ pub(super) struct Writer {
     batch_bytes: usize,
 }
 
-#[expect(clippy::large_enum_variant, reason = "there is one for each export, and it is boxed with its writer")]
 enum File {
     Parquet(ArrowWriter<Vec<u8>>),
     Arrow(StreamWriter<Vec<u8>>),

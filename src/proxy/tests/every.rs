@@ -13,7 +13,8 @@ fn results(ids: &[u64]) -> Value {
 async fn listings_show_each_result_once_oldest_first() {
     let (one, two) = (Mock::start("one"), Mock::start("two"));
     let front = Front::new(&[&one, &two], &[]);
-    let shapes: [(&str, fn(Value) -> Value); 2] =
+    type Shape = fn(Value) -> Value;
+    let shapes: [(&str, Shape); 2] =
         [("GET /responseStore", |list| list), ("GET /query/resultStore/", |list| json!({"resultMetadataList": list}))];
     for (line, shape) in shapes {
         one.answer(200, shape(results(&[3, 1])));
