@@ -20,7 +20,7 @@ class DatabaseServer(Process):
         """The database's shard URL. `port` may be a relay's, and `user` may be `name:password`."""
         raise NotImplementedError
 
-    def connect(self, database: str) -> Any:
+    def connect(self, database: str, *, port: int | None = None) -> Any:
         """A new autocommit connection, which the caller closes."""
         raise NotImplementedError
 

@@ -35,13 +35,17 @@ class MariaDb(DatabaseServer):
 
     def prepare(self) -> None:
         options = ["--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve"]
-        self.run_tool([_program("mariadb-install-db"), *self._location(), *options])
+        self.run_tool([mariadb_program("mariadb-install-db"), *self._location(), *options])
         for name, text in self._files.items():
             self.write_file(name, text)
 
     def command(self) -> Command:
         settings = {**self.settings, "port": self.port, "socket": self.dir / "socket"}
-        return [_program("mariadbd"), *self._location(), *(f"--{name}={value}" for name, value in settings.items())]
+        return [
+            mariadb_program("mariadbd"),
+            *self._location(),
+            *(f"--{name}={value}" for name, value in settings.items()),
+        ]
 
     def is_ready(self) -> bool:
         try:
@@ -53,14 +57,14 @@ class MariaDb(DatabaseServer):
     def url(self, database: str, *, port: int | None = None, user: str | None = None) -> str:
         return f"mysql://{user or 'root'}@{HOST}:{port or self.port}/{database}"
 
-    def connect(self, database: str) -> "pymysql.Connection[pymysql.cursors.Cursor]":
-        return pymysql.connect(host=HOST, port=self.port, user="root", database=database, autocommit=True)
+    def connect(self, database: str, *, port: int | None = None) -> "pymysql.Connection[pymysql.cursors.Cursor]":
+        return pymysql.connect(host=HOST, port=port or self.port, user="root", database=database, autocommit=True)
 
     def _location(self) -> list[str]:
         return ["--no-defaults", f"--datadir={self.dir / 'data'}", f"--tmpdir={self.dir}"]
 
 
-def _program(name: str) -> str:
+def mariadb_program(name: str) -> str:
     # Debian keeps the server in /usr/sbin, which only root's PATH has.
     if path := shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])):
         return path

@@ -63,8 +63,8 @@ class Postgres(DatabaseServer):
     def url(self, database: str, *, port: int | None = None, user: str | None = None) -> str:
         return f"postgres://{user or 'postgres'}@{HOST}:{port or self.port}/{database}"
 
-    def connect(self, database: str) -> psycopg.Connection[TupleRow]:
-        return psycopg.connect(self.url(database), autocommit=True)
+    def connect(self, database: str, *, port: int | None = None) -> psycopg.Connection[TupleRow]:
+        return psycopg.connect(self.url(database, port=port), autocommit=True)
 
 
 def _installed_bin_dir() -> Path:
