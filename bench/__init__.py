@@ -1,0 +1,1 @@
+"""Riffle beside its peers. README.md gives the method."""

@@ -1,0 +1,51 @@
+"""Generates hash-placed orders in MariaDB, of the same form as those in PostgreSQL."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from harness import Database, MariaDb
+
+from .cluster import Cluster, in_parallel
+
+SERVER_SETTINGS = {
+    "innodb-buffer-pool-size": "4G",
+    "sort-buffer-size": "64M",
+    # These only shorten the loading.
+    "innodb-log-file-size": "2G",
+    "innodb-sort-buffer-size": "64M",
+    "innodb-doublewrite": "OFF",
+}
+
+ORDERS_DEFINITION = """id bigint NOT NULL PRIMARY KEY, created_at datetime NOT NULL, customer_id int NOT NULL,
+    amount decimal(10, 2) NOT NULL, status varchar(10) NOT NULL, recipient varchar(20) NOT NULL,
+    INDEX by_time (created_at, id)"""
+
+
+def _random(seed: int, below: int) -> str:
+    return f"crc32(seq * {1_000_003 + 2 * seed}) % {below}"
+
+
+ORDER_ROW = f"""seq,
+    TIMESTAMP '2024-01-01 00:00:00' + INTERVAL (2 * seq + {_random(1, 600)}) SECOND,
+    {_random(2, 2**16)},
+    {_random(3, 100_000)} * 0.01,
+    elt(1 + {_random(4, 4)}, 'open', 'paid', 'shipped', 'returned'),
+    concat('Name ', hex({_random(5, 2**31)}))"""
+
+
+@contextmanager
+def mariadb_cluster(rows: int, shard_count: int) -> Iterator[Cluster]:
+    with MariaDb(SERVER_SETTINGS) as server:
+        whole = server.create_database("whole")
+        shards = [server.create_database(f"hash_{index}") for index in range(shard_count)]
+        filters = {whole: "true"} | {shard: f"{_random(6, shard_count)} = {i}" for i, shard in enumerate(shards)}
+        in_parallel(lambda database: _load_orders(database, rows, filters[database]), filters)
+        yield Cluster(server, whole, shards, server.port)
+        server.kill()  # A clean stop would first write the buffer pool out.
+
+
+def _load_orders(database: Database, rows: int, condition: str) -> None:
+    database.run("SET unique_checks = 0, foreign_key_checks = 0")  # InnoDB then loads an empty table in bulk.
+    database.run(f"CREATE TABLE orders ({ORDERS_DEFINITION})")
+    database.run(f"INSERT INTO orders SELECT {ORDER_ROW} FROM seq_1_to_{rows} WHERE {condition}")
+    database.run("ANALYZE TABLE orders")

@@ -1,0 +1,84 @@
+"""Riffle over HTTP, with its default settings. Each kind of request has a broker of its own."""
+
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import repeat
+
+from harness import Json, RequestFailed, Riffle, rows
+
+from ..cluster import Cluster
+from ..measure import MAX_SAMPLES, Rows, TooSlow, Trial, median_ms
+from ..queries import PAGE_ROWS
+from .pager import Case, Pager
+
+JOIN_SETTINGS = {"riffle.table.customers.replicated": True}
+MAX_STALE_MS = 600_000
+TIMEOUT_CODES = {250, 400}
+
+
+@contextmanager
+def first_jump(case: Case) -> Iterator[Pager]:
+    """An exact page, just after a write on every shard, so that no remembered position can be used."""
+    with _broker(case) as ask:
+
+        def trials(offset: int) -> Iterator[Trial]:
+            expected = case.reference.page(offset)
+            while True:
+                _write_on_every_shard(case.cluster)
+                yield partial(_rows, ask, offset=offset), expected
+
+        yield lambda offset: median_ms(trials(offset), case.limits)
+
+
+@contextmanager
+def later_jump(case: Case) -> Iterator[Pager]:
+    """After one jump to the offset, pages at random between half of it and all of it, with `maxStaleMs`."""
+    with _broker(case) as ask:
+
+        def pager(offset: int) -> float:
+            jump, generator = partial(_rows, ask, maxStaleMs=MAX_STALE_MS), random.Random(offset)
+            targets = [generator.randint(offset // 2, offset) for _ in range(MAX_SAMPLES)]
+            expected = {target: case.reference.page(target) for target in sorted(targets)}
+            jump(offset=offset)
+            return median_ms(((partial(jump, offset=target), expected[target]) for target in targets), case.limits)
+
+        yield pager
+
+
+@contextmanager
+def next_by_token(case: Case) -> Iterator[Pager]:
+    """The page after the one at the offset."""
+    with _broker(case) as ask:
+
+        def pager(offset: int) -> float:
+            request = partial(_rows, ask, after=ask(offset=offset)["nextPageToken"])
+            return median_ms(repeat((request, case.reference.page(offset + PAGE_ROWS))), case.limits)
+
+        yield pager
+
+
+@contextmanager
+def _broker(case: Case) -> Iterator[Callable[..., Json]]:
+    """Gives a function from the fields of a page request to its reply. The pools and the plan are warm."""
+    settings = {"riffle.query.timeout": f"{case.limits.cap_s:.0f}s", **(JOIN_SETTINGS if case.query.join else {})}
+    with Riffle.serve(case.cluster.urls(), settings) as broker:
+        ask = partial(broker.client.page, case.query.sql, numRows=PAGE_ROWS)
+        ask()
+        yield ask
+
+
+def _rows(ask: Callable[..., Json], **fields: Json) -> Rows:
+    try:
+        return rows(ask(**fields))
+    except RequestFailed as error:
+        if error.reply.json()["exceptions"][0]["errorCode"] in TIMEOUT_CODES:
+            raise TooSlow from error
+        raise
+
+
+def _write_on_every_shard(cluster: Cluster) -> None:
+    for shard in cluster.shards:
+        shard.run("INSERT INTO orders VALUES (0, '2100-01-01', 0, 0, 'open', 'zzz')")
+        shard.run("DELETE FROM orders WHERE id = 0")

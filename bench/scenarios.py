@@ -1,0 +1,98 @@
+"""The scenarios. Each gives one table, and most vary one thing about the usual cluster."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+
+from harness import Postgres
+
+from .cluster import Cluster, in_parallel
+from .lab import FIRST_JUMP, RIFFLE_STORE, USUAL_SHARDS, Lab, fill
+from .mariadb_data import mariadb_cluster
+from .peers.pager import Case
+from .peers.stored import STORED_PAGE_ROWS
+from .postgres_data import SERVER_SETTINGS, PostgresOrders, index_recipients, link_customers
+from .queries import BY_RECIPIENT, BY_TIME, WITH_CUSTOMER, Query
+from .report import Table
+
+DELAY_MS = 20
+USUAL = f"{USUAL_SHARDS} hash-placed PostgreSQL shards"
+
+
+def offsets(lab: Lab) -> Table:
+    rows = lab.scaled(10_200_000)
+    table = Table("Time against offset", f"{rows:,} rows on {USUAL}.", "Offset", FIRST_JUMP)
+    depths = _labelled(lab, [0, 1000, 10_000, 100_000, 1_000_000, 10_000_000])
+    limits = replace(lab.limits, cap_s=2 * lab.limits.cap_s)
+    with Postgres(SERVER_SETTINGS) as server, PostgresOrders(server, rows).cluster(USUAL_SHARDS, "hash") as cluster:
+        fill(table, Case(cluster, BY_TIME, limits), lab.postgres_peers, depths)
+    return table
+
+
+def shards(lab: Lab) -> Table:
+    table = _table(lab, "Number of shards", "hash-placed PostgreSQL shards", "Shards")
+    for count in (2, USUAL_SHARDS, 32):
+        with nullcontext(lab.usual_cluster) if count == USUAL_SHARDS else lab.orders.cluster(count, "hash") as cluster:
+            _add_row(lab, table, str(count), cluster, BY_TIME)
+    return table
+
+
+def placement(lab: Lab) -> Table:
+    table = _table(lab, "Placement", f"{USUAL_SHARDS} PostgreSQL shards", "Placement")
+    for name, label in {"range": "By range of the sort key", "skewed": "80% on one shard"}.items():
+        with lab.orders.cluster(USUAL_SHARDS, name) as cluster:
+            _add_row(lab, table, label, cluster, BY_TIME)
+    return table
+
+
+def delay(lab: Lab) -> Table:
+    table = _table(lab, "Distant shards", USUAL, "Added round-trip time")
+    with lab.usual_cluster.delayed(DELAY_MS) as cluster:
+        _add_row(lab, table, f"{DELAY_MS} ms", cluster, BY_TIME)
+    return table
+
+
+def collation(lab: Lab) -> Table:
+    table, cluster = _table(lab, "A locale's collation", USUAL, "Sort key"), lab.usual_cluster
+    in_parallel(index_recipients, [cluster.whole, *cluster.shards])
+    _add_row(lab, table, "Text, `en-x-icu`", cluster, BY_RECIPIENT)
+    return table
+
+
+def join(lab: Lab) -> Table:
+    table, cluster = _table(lab, "A joined query", USUAL, "Joined to"), lab.usual_cluster
+    in_parallel(link_customers, [cluster.whole, *cluster.shards])
+    _add_row(lab, table, "A replicated table", cluster, WITH_CUSTOMER)
+    return table
+
+
+def stored(lab: Lab) -> Table:
+    setup = f"A page of {STORED_PAGE_ROWS} rows at a random offset in a result on disk."
+    table = Table("Stored results", setup, "Rows in the result", RIFFLE_STORE)
+    sizes = _labelled(lab, [10_000, 100_000, 1_000_000])
+    fill(table, Case(lab.usual_cluster, BY_TIME, lab.limits), lab.store_peers, sizes)
+    return table
+
+
+def mariadb(lab: Lab) -> Table:
+    table = Table("MariaDB", f"{lab.rows:,} rows on {USUAL_SHARDS} hash-placed MariaDB shards.", "Offset", FIRST_JUMP)
+    with mariadb_cluster(lab.rows, USUAL_SHARDS) as cluster:
+        fill(table, Case(cluster, BY_TIME, lab.limits), lab.mariadb_peers, _labelled(lab, [0, 10_000, 1_000_000]))
+    return table
+
+
+SCENARIOS: Mapping[str, Callable[[Lab], Table]] = {
+    scenario.__name__: scenario for scenario in (offsets, shards, placement, delay, collation, join, stored, mariadb)
+}
+
+
+def _table(lab: Lab, title: str, where: str, row_heading: str) -> Table:
+    return Table(title, f"Offset {lab.offset:,} in {lab.rows:,} rows on {where}.", row_heading, FIRST_JUMP)
+
+
+def _add_row(lab: Lab, table: Table, label: str, cluster: Cluster, query: Query) -> None:
+    fill(table, Case(cluster, query, lab.limits), lab.postgres_peers, {label: lab.offset})
+
+
+def _labelled(lab: Lab, counts: Iterable[int]) -> dict[str, int]:
+    return {f"{count:,}": count for count in map(lab.scaled, counts)}
