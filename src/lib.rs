@@ -1,9 +1,15 @@
 //! Riffle serves any page of any query over sharded SQL databases.
 
+mod access;
+mod broker;
+mod cli;
 mod error;
 mod export;
 mod http;
+mod listen;
 mod page;
+mod pgwire;
+mod plan;
 mod proxy;
 mod row;
 mod settings;
@@ -12,6 +18,9 @@ mod sql;
 mod store;
 mod tls;
 
+pub use broker::{Broker, Page, PageRequest, Query, StoredResult};
+#[doc(hidden)]
+pub use cli::main as run_command_line;
 pub use error::{Error, ErrorKind, Result};
 pub use page::Strategy;
 pub use row::Column;

@@ -1,1 +1,8 @@
-fn main() {}
+//! The `riffle` command.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    riffle::run_command_line()
+}

@@ -145,7 +145,8 @@ trait Connection: Send {
     /// The types of a query's columns, with their collations and who can sort them.
     async fn describe_values(&mut self, shape: &Statement) -> Result<Vec<Type>>;
 
-    async fn access(&mut self, statement: &Statement) -> Result<Access>;
+    /// `insist` asks whether any index could give the order, even where sorting today's few rows is cheaper.
+    async fn access(&mut self, statement: &Statement, insist: bool) -> Result<Access>;
 
     async fn catalog(&mut self, names: &Names) -> Result<Catalog>;
 

@@ -143,8 +143,8 @@ impl Session {
         self.call(|connection| async move { connection.describe_values(&shape).await }.boxed()).await
     }
 
-    pub async fn access(&self, statement: Statement) -> Result<Access> {
-        self.call(|connection| async move { connection.access(&statement).await }.boxed()).await
+    pub async fn access(&self, statement: Statement, insist: bool) -> Result<Access> {
+        self.call(move |connection| async move { connection.access(&statement, insist).await }.boxed()).await
     }
 
     pub async fn catalog(&self, names: Names) -> Result<Catalog> {
@@ -232,7 +232,7 @@ async fn serve(
             continue;
         };
         let cancel = lease.canceller();
-        match until_abandoned(&closed, job(Ok(lease.as_mut()))).await {
+        match until_abandoned(&closed, job(Ok(&mut ***lease))).await {
             Some(error) => broken = error.filter(is_loss),
             // A cancel request can arrive late and hit the next statement, so this connection runs no other.
             None => return timeout(CLEANUP_TIME, cancel).await.unwrap_or_default(),

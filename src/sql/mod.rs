@@ -1,8 +1,11 @@
 //! What the planner and the shards both speak of: dialects, statements, types and catalog facts.
 
 mod catalog;
+mod lex;
 
 pub(crate) use catalog::{Catalog, Function, Name, Names, Table, TableColumn, TableKind, Volatility};
+
+pub(crate) use lex::{Lexeme, lex};
 
 use crate::row::{Column, Compare, Value};
 
@@ -22,6 +25,16 @@ impl Dialect {
             Self::MySql => "mysql",
             Self::Sqlite => "sqlite",
             Self::Pinot => "pinot",
+        }
+    }
+
+    pub fn grammar(self) -> &'static dyn sqlparser::dialect::Dialect {
+        use sqlparser::dialect::{AnsiDialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
+        match self {
+            Self::Postgres => &PostgreSqlDialect {},
+            Self::MySql => &MySqlDialect {},
+            Self::Sqlite => &SQLiteDialect {},
+            Self::Pinot => &AnsiDialect {},
         }
     }
 

@@ -137,6 +137,11 @@ impl Store {
         self.shared.protocol
     }
 
+    /// Who submitted a result whose writer failed on this broker not long ago.
+    pub fn failed_owner(&self, id: ResultId) -> Option<Option<String>> {
+        self.shared.failures.get(&id).map(|(metadata, _)| metadata.header.owner.clone())
+    }
+
     pub async fn begin(&self, header: Header) -> Result<Writer> {
         Writer::begin(self.shared.clone(), header).await
     }

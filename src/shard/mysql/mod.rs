@@ -93,7 +93,7 @@ impl Connection for Link {
         types::describe_values(self, shape).await
     }
 
-    async fn access(&mut self, statement: &Statement) -> Result<Access> {
+    async fn access(&mut self, statement: &Statement, _: bool) -> Result<Access> {
         let steps = self.query(&Statement { text: format!("EXPLAIN {}", statement.text), ..statement.clone() }).await?;
         let sorts = steps
             .rows()

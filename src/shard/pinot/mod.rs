@@ -130,7 +130,7 @@ impl Connection for Pinot {
         Ok(self.describe(shape, &[]).await?.columns)
     }
 
-    async fn access(&mut self, _: &Statement) -> Result<Access> {
+    async fn access(&mut self, _: &Statement, _: bool) -> Result<Access> {
         Ok(Access::Sorted)
     }
 

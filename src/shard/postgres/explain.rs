@@ -6,13 +6,12 @@ use super::{Link, failure};
 use crate::sql::{Access, Statement};
 use crate::{ErrorKind, Result};
 
-/// A table that is small today would be sorted even with an index, so sorting is made the last resort.
-pub(super) async fn access(link: &Link, statement: &Statement) -> Result<Access> {
+pub(super) async fn access(link: &Link, statement: &Statement, insist: bool) -> Result<Access> {
     let explain = Statement { text: format!("EXPLAIN (FORMAT JSON) {}", statement.text), ..statement.clone() };
     let execute = |text| async move { link.client.batch_execute(text).await.map_err(failure) };
     let ((), plan, ()) = tokio::try_join!(
         biased;
-        execute("SET LOCAL enable_sort = off"),
+        execute(if insist { "SET LOCAL enable_sort = off" } else { "" }),
         link.query(&explain),
         execute("SET LOCAL enable_sort TO DEFAULT")
     )?;

@@ -115,8 +115,8 @@ impl Connection for Link {
         types::describe_values(self, shape).await
     }
 
-    async fn access(&mut self, statement: &Statement) -> Result<Access> {
-        explain::access(self, statement).await
+    async fn access(&mut self, statement: &Statement, insist: bool) -> Result<Access> {
+        explain::access(self, statement, insist).await
     }
 
     async fn catalog(&mut self, names: &Names) -> Result<Catalog> {

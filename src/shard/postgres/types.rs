@@ -15,11 +15,12 @@ pub(super) type Known = Mutex<HashMap<(u32, i32), Type>>;
 
 const MOST_KNOWN: usize = 4096;
 
-/// A type can be sorted if it, or its element, has a B-tree operator class. Records may hold anything.
+/// A type can be sorted if it, or its element, has a B-tree operator class. Records may hold anything, and outside the
+/// search path `>` would not be the type's own operator.
 const TYPES: &str = "
     SELECT format_type(t.oid, wanted.modifier), t.typoutput::text, nullif(t.typsend::text, '-'), t.typlen,
         t.typcollation <> 0,
-        scalar.typtype IN ('e', 'r', 'm') OR scalar.typtype = 'b' AND EXISTS (
+        scalar.typtype IN ('e', 'r', 'm') OR scalar.typtype = 'b' AND pg_type_is_visible(scalar.oid) AND EXISTS (
             SELECT FROM pg_opclass class JOIN pg_am am ON am.oid = class.opcmethod
             WHERE am.amname = 'btree' AND class.opcdefault AND (class.opcintype = scalar.oid OR class.opcintype IN (
                 SELECT casttarget FROM pg_cast WHERE castsource = scalar.oid AND castmethod = 'b' AND castcontext = 'i')))

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use file::{File, Identity};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::ValueRef;
 use rusqlite::{Connection as Database, ErrorCode, params_from_iter};
 use tokio::sync::oneshot;
 
@@ -108,7 +108,7 @@ impl Connection for Link {
         self.with(move |database| types::describe_values(database, &shape)).await
     }
 
-    async fn access(&mut self, statement: &Statement) -> Result<Access> {
+    async fn access(&mut self, statement: &Statement, _: bool) -> Result<Access> {
         let explain = Statement { text: format!("EXPLAIN QUERY PLAN {}", statement.text), ..statement.clone() };
         let steps = self.with(move |database| query(database, &explain)).await?;
         let access = |step: String| match step.strip_prefix("USE TEMP B-TREE FOR ") {
@@ -218,8 +218,8 @@ fn cell(value: ValueRef<'_>) -> Cell<'_> {
     }
 }
 
-fn bound(cell: Cell<'_>) -> ToSqlOutput<'_> {
-    ToSqlOutput::Borrowed(match cell {
+fn bound(cell: Cell<'_>) -> ValueRef<'_> {
+    match cell {
         Cell::Null => ValueRef::Null,
         Cell::Bool(value) => ValueRef::Integer(value.into()),
         Cell::Int(value) | Cell::Timestamp(value) | Cell::Instant(value) => ValueRef::Integer(value),
@@ -229,7 +229,7 @@ fn bound(cell: Cell<'_>) -> ToSqlOutput<'_> {
         Cell::Decimal(digits) => ValueRef::Real(String::from_utf8_lossy(digits).parse().unwrap_or(f64::NAN)),
         Cell::Text(text) | Cell::Json(text) => ValueRef::Text(text),
         Cell::Bytes(bytes) => ValueRef::Blob(bytes),
-    })
+    }
 }
 
 fn failure(error: rusqlite::Error) -> Error {

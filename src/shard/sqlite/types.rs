@@ -18,7 +18,7 @@ pub(super) fn describe(database: &Database, text: &str) -> Result<Vec<Type>> {
     if !prepared.readonly() {
         fail!(NotReadOnly, "the statement writes, and Riffle only reads");
     }
-    let described = |column: &rusqlite::Column<'_>| {
+    let described = |column: rusqlite::Column<'_>| {
         let declared = column.decl_type().unwrap_or("");
         let kind = match affinity(declared) {
             "INTEGER" => Kind::Long,
@@ -28,7 +28,7 @@ pub(super) fn describe(database: &Database, text: &str) -> Result<Vec<Type>> {
         };
         Type::new(Column::new(column.name(), kind, declared), Sorting::Broker(Compare::Plain))
     };
-    Ok(prepared.columns().iter().map(described).collect())
+    Ok(prepared.columns().map(described).collect())
 }
 
 /// SQLite's rule, from "Datatypes In SQLite", section 3.1.

@@ -1,0 +1,126 @@
+//! The page map: what earlier requests learnt of a query's rows, kept for as long as it can be trusted.
+//!
+//! A shard's entries are trusted while its version proves that nothing was committed, or for `maxStaleMs`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::Instant;
+
+use super::run::Run;
+use super::{Digest, digest};
+use crate::Result;
+use crate::page::Fences;
+use crate::plan::names_the_clock;
+use crate::row::{Batch, Value};
+use crate::sql::{Bound, TableKind, Volatility};
+
+pub(super) struct Memory {
+    /// Held while a request adds to it, so that concurrent ones share that work.
+    known: Arc<Mutex<Known>>,
+    size_bytes: AtomicUsize,
+}
+
+pub(super) struct Known {
+    /// By session: when its entries were true, and the version that they are exact for.
+    seen: Vec<Option<(Instant, Option<String>)>>,
+    /// Counted from the start, and from the end.
+    pub fences: [Arc<Fences>; 2],
+    pub counts: Vec<Option<u64>>,
+    pub parts: Option<Vec<Arc<Vec<Batch>>>>,
+}
+
+/// One request's hold on a memory.
+pub(super) struct Recalled {
+    pub known: OwnedMutexGuard<Known>,
+    /// Nothing for a memory that only this request has.
+    shared: Option<(Digest, Arc<Memory>)>,
+}
+
+impl Memory {
+    fn new(sessions: usize) -> Arc<Self> {
+        let fences = [(); 2].map(|()| Arc::new(Fences::new(sessions)));
+        let known = Known { seen: vec![None; sessions], fences, counts: vec![None; sessions], parts: None };
+        Arc::new(Self { known: Arc::new(Mutex::new(known)), size_bytes: 1024.into() })
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes.load(Relaxed)
+    }
+}
+
+impl Known {
+    fn forget(&mut self, session: usize) {
+        let from_end = self.seen.len() - 1 - session;
+        Arc::make_mut(&mut self.fences[0]).forget(session);
+        Arc::make_mut(&mut self.fences[1]).forget(from_end);
+        (self.seen[session], self.counts[session], self.parts) = (None, None, None);
+    }
+}
+
+impl Run<'_> {
+    /// Gives an empty memory of the request's own when `may_share` is false, or when nothing could be trusted.
+    pub async fn recall(&self, may_share: bool) -> Result<Recalled> {
+        let (request, sessions) = (self.request, &self.snapshot.sessions);
+        let allows_stale = !request.max_stale.is_zero() && self.prepared.plan.volatility <= Volatility::Clock;
+        if !may_share || !(allows_stale || (self.is_provable() && !self.prepared.schema.always_changes())) {
+            return Ok(Recalled { known: Memory::new(sessions.len()).known.clone().lock_owned().await, shared: None });
+        }
+        let params = format!("{:?}", request.params);
+        let key = digest(&(self.prepared.key, &self.prepared.schema.fingerprints, params, &request.user, allows_stale));
+        let memory = self.snapshot.broker.0.memories.get_with(key, || Memory::new(sessions.len()));
+        let mut known = memory.known.clone().lock_owned().await;
+        for (index, session) in sessions.iter().enumerate() {
+            let is_trusted = match &known.seen[index] {
+                Some((at, _)) if allows_stale && at.elapsed() <= request.max_stale => true,
+                Some((_, version @ Some(_))) => session.stamp().await?.version == *version,
+                _ => false,
+            };
+            if !is_trusted {
+                known.forget(index);
+            }
+        }
+        Ok(Recalled { known, shared: Some((key, memory)) })
+    }
+
+    /// Notes which snapshot the additions came from, and how stale the rest was.
+    pub async fn remember(&self, Recalled { mut known, shared }: Recalled) -> Result<()> {
+        let Some((key, memory)) = shared else { return Ok(()) };
+        let mut staleness = Duration::ZERO;
+        for (seen, session) in known.seen.iter_mut().zip(&self.snapshot.sessions) {
+            let current = session.stamp().await?.version.filter(|_| self.is_provable());
+            match seen {
+                Some((at, version)) if version.is_none() || *version != current => {
+                    if *at != self.request.started {
+                        staleness = staleness.max(at.elapsed().max(Duration::from_millis(1)));
+                    }
+                    *version = None;
+                }
+                _ => *seen = Some((self.request.started, current)),
+            }
+        }
+        self.stale_ms.fetch_max(staleness.as_millis() as u64, Relaxed);
+        let parts = known.parts.iter().flatten().flat_map(|batches| batches.iter()).map(Batch::size_bytes);
+        let size_bytes = 1024 + parts.chain(known.fences.iter().map(|fences| fences.size_bytes())).sum::<usize>();
+        // The cache weighs an entry only when it is inserted.
+        if memory.size_bytes.swap(size_bytes, Relaxed) != size_bytes {
+            self.snapshot.broker.0.memories.insert(key, memory);
+        }
+        Ok(())
+    }
+
+    /// Whether an unchanged shard must give the same rows again.
+    fn is_provable(&self) -> bool {
+        let is_clock = |param: &Bound| matches!(param, Bound::Value(Value::Text(text)) if names_the_clock(&String::from_utf8_lossy(text)));
+        let is_inlined = |table: &crate::sql::Table| {
+            matches!(table.kind, TableKind::View(_))
+                && self.request.shards.len() > 1
+                && !self.snapshot.broker.0.layout.is_replicated(table)
+        };
+        self.prepared.plan.volatility == Volatility::Pure
+            && !self.request.params.iter().any(is_clock)
+            && self.prepared.schema.catalog.tables.values().all(|table| table.steady || is_inlined(table))
+    }
+}

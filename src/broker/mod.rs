@@ -1,0 +1,161 @@
+//! The library's front, and the one module that joins plans, shards, strategies and the store.
+//!
+//! ```text
+//! Query ──▶ request ──▶ prepare ──▶ snapshot ──▶ rows | finish | verbatim ──▶ sink
+//!           options     a cached    a session    the plan's statements        a page, a stored
+//!           and text    plan        per shard    and the strategies           result or a stream
+//! ```
+
+mod check;
+mod explain;
+mod finish;
+mod memory;
+mod page;
+mod prepare;
+mod query;
+mod range;
+mod request;
+mod rows;
+mod run;
+mod schema;
+mod sink;
+mod snapshot;
+mod source;
+mod stored;
+mod verbatim;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use check::Finding;
+pub(crate) use explain::Explanation;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+pub use page::Page;
+pub(crate) use query::{Anchor, Param};
+pub use query::{PageRequest, Query};
+pub(crate) use request::{Pace, Request};
+pub(crate) use run::Summary;
+pub(crate) use sink::{JsonRows, Sink};
+pub use stored::StoredResult;
+pub(crate) use stored::{Encoding, Unclaimed};
+use tokio::sync::Semaphore;
+use tokio_util::task::TaskTracker;
+
+use crate::plan::{Layout, Limits};
+use crate::settings::keys;
+use crate::shard::Shard;
+use crate::sql::Dialect;
+use crate::store::{Origin, Store};
+use crate::{Result, Settings};
+
+/// A plan is confirmed against the schema for every request. This only lets new statistics change its choices.
+const PLAN_LIFETIME: Duration = Duration::from_secs(300);
+
+/// Names a cached thing by a hash of all that it depends on.
+type Digest = [u8; 32];
+
+/// Serves pages of queries over a set of shards. Clones share its connections, caches and stored results.
+#[derive(Clone)]
+pub struct Broker(Arc<Shared>);
+
+struct Shared {
+    settings: Settings,
+    shards: Vec<Shard>,
+    layout: Layout,
+    limits: Limits,
+    admission: Arc<Semaphore>,
+    schemas: Cache<Digest, Arc<schema::Schema>>,
+    plans: Cache<Digest, Arc<prepare::Prepared>>,
+    memories: Cache<Digest, Arc<memory::Memory>>,
+    store: Store,
+    origin: Origin,
+    /// Results that are still being stored after their submitters were answered.
+    background: TaskTracker,
+}
+
+impl Broker {
+    /// Checks the settings and opens the result store. Shards are connected to when they are first needed.
+    pub async fn new(settings: &Settings) -> Result<Self> {
+        Self::at(settings, "localhost", 0).await
+    }
+
+    /// `host` and `port` are where clients reach this broker, unless the settings say otherwise.
+    pub(crate) async fn at(settings: &Settings, host: &str, port: u16) -> Result<Self> {
+        let (shards, layout) = (Shard::all(settings)?, Layout::new(settings)?);
+        let host = settings.text(keys::BROKER_HOST).unwrap_or(host).to_owned();
+        let id = settings.text(keys::BROKER_ID).map_or_else(|| format!("Broker_{host}_{port}"), str::to_owned);
+        let origin = Origin { id, host, port };
+        let [plan_bytes, memory_bytes] = [keys::PLAN_CACHE_MB, keys::PAGE_MAP_MB].map(|key| settings.number(key) << 20);
+        Ok(Self(Arc::new(Shared {
+            settings: settings.clone(),
+            shards,
+            layout,
+            limits: Limits::new(settings),
+            admission: Arc::new(Semaphore::new(settings.number(keys::MAX_CONCURRENT) as usize)),
+            schemas: cache(plan_bytes / 4, schema::Schema::size_bytes).build(),
+            plans: cache(plan_bytes / 4 * 3, prepare::Prepared::size_bytes).time_to_live(PLAN_LIFETIME).build(),
+            memories: cache(memory_bytes, memory::Memory::size_bytes).build(),
+            store: Store::open(settings, origin.clone()).await?,
+            origin,
+            background: TaskTracker::new(),
+        })))
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.0.origin
+    }
+
+    pub(crate) fn shards(&self) -> &[Shard] {
+        &self.0.shards
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.0.shards[0].dialect
+    }
+
+    /// Returns once no result is being stored in the background.
+    pub(crate) async fn settle(&self) {
+        self.0.background.close();
+        self.0.background.wait().await;
+    }
+}
+
+impl std::fmt::Debug for Broker {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Broker").field(&self.0.settings).finish()
+    }
+}
+
+fn cache<T: Send + Sync + 'static>(
+    capacity_bytes: u64,
+    size_bytes: fn(&T) -> usize,
+) -> moka::sync::CacheBuilder<Digest, Arc<T>, Cache<Digest, Arc<T>>> {
+    let weigher = move |_: &Digest, value: &Arc<T>| size_bytes(value).try_into().unwrap_or(u32::MAX);
+    Cache::builder().max_capacity(capacity_bytes).weigher(weigher).eviction_policy(EvictionPolicy::lru())
+}
+
+/// A collision would serve one query's rows for another, so the hash is a cryptographic one.
+fn digest(value: &impl std::hash::Hash) -> Digest {
+    struct Sha256(ring::digest::Context);
+    impl std::hash::Hasher for Sha256 {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0.update(bytes);
+        }
+
+        fn finish(&self) -> u64 {
+            unreachable!("only the whole digest is read")
+        }
+    }
+    let mut hasher = Sha256(ring::digest::Context::new(&ring::digest::SHA256));
+    value.hash(&mut hasher);
+    hasher.0.finish().as_ref().try_into().expect("SHA-256 has 32 bytes")
+}

@@ -1,0 +1,160 @@
+//! Pages that are held whole, as one reply.
+
+use async_trait::async_trait;
+
+use super::query::Anchor;
+use super::range::Range;
+use super::{Broker, JsonRows, Pace, PageRequest, Query, Request, Sink, Summary};
+use crate::error::fail;
+use crate::page::token::Token;
+use crate::row::Row;
+use crate::settings::keys;
+use crate::sql::Type;
+use crate::{Column, Result};
+
+/// Some rows of a result, in its order.
+#[derive(Clone, Debug, Default)]
+pub struct Page {
+    pub(crate) columns: Vec<Column>,
+    /// The rows as JSON arrays, separated by a comma and a line break.
+    pub(crate) json: Vec<u8>,
+    pub(crate) len: u64,
+    pub(crate) offset: Option<u64>,
+    pub(crate) total: Option<u64>,
+    pub(crate) next: Option<String>,
+    pub(crate) previous: Option<String>,
+    pub(crate) ends: Option<[String; 2]>,
+    pub(crate) summary: Summary,
+}
+
+impl Page {
+    /// The result's columns.
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// Each row as a JSON array of its cells, which `serde_json` can read into a tuple or a struct.
+    pub fn rows(&self) -> impl Iterator<Item = &str> {
+        str::from_utf8(&self.json).unwrap_or_default().split_terminator(",\n")
+    }
+
+    /// The offset of the first row, where it is known.
+    pub fn offset(&self) -> Option<u64> {
+        self.offset
+    }
+
+    /// The number of rows in the whole result, if it was asked for or is stored.
+    pub fn total(&self) -> Option<u64> {
+        self.total
+    }
+
+    /// For [`PageRequest::after`]. Nothing on the last page.
+    pub fn next_token(&self) -> Option<&str> {
+        self.next.as_deref()
+    }
+
+    /// For [`PageRequest::before`]. Nothing on the first page.
+    pub fn previous_token(&self) -> Option<&str> {
+        self.previous.as_deref()
+    }
+
+    pub(crate) fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        if self.len > 0 {
+            self.json.extend(b",\n");
+        }
+        write(&mut self.json);
+        self.len += 1;
+    }
+}
+
+impl Broker {
+    /// A live page, for which nothing is kept.
+    pub async fn page(&self, query: &Query, page: &PageRequest) -> Result<Page> {
+        self.page_of(&self.accept(query)?, page).await
+    }
+
+    pub(crate) async fn page_of(&self, request: &Request, page: &PageRequest) -> Result<Page> {
+        self.check_page_size(page.rows)?;
+        let id = request.query_id();
+        let (from, is_backward) = match &page.anchor {
+            Anchor::Start => (Token::Start, false),
+            Anchor::End => (Token::End, true),
+            Anchor::After(token) => (Token::decode(token, id)?, false),
+            Anchor::Before(token) => (Token::decode(token, id)?, true),
+        };
+        let range = Range {
+            from,
+            is_backward,
+            skip: page.offset.min(i64::MAX as u64),
+            rows: Some(page.rows),
+            with_total: page.with_total,
+        };
+        let mut sink = self.page_sink(request);
+        let (found, summary) = self.run(request, &range, Pace::Live, &mut sink).await?;
+        let ends = found.ends.map(|ends| ends.map(|token| token.encode(id)));
+        // An empty page lies beyond one end of the result, and leads back to that end.
+        let token = |end: usize, beyond: Token, leads_back: bool| match &ends {
+            Some(ends) => Some(ends[end].clone()),
+            None => (leads_back && page.rows > 0).then(|| beyond.encode(id)),
+        };
+        let previous = token(0, Token::End, !is_backward).filter(|_| found.has_before);
+        let next = token(1, Token::Start, is_backward).filter(|_| found.has_after);
+        Ok(Page {
+            columns: sink.rows.columns(),
+            offset: found.offset,
+            total: found.total,
+            next,
+            previous,
+            ends,
+            summary,
+            ..sink.page
+        })
+    }
+
+    /// The whole answer, if it fits in one reply.
+    pub(crate) async fn answer(&self, request: &Request, offset: u64) -> Result<Page> {
+        let mut sink = self.page_sink(request);
+        let summary = self.stream(request, offset, Pace::Live, &mut sink).await?;
+        Ok(Page { columns: sink.rows.columns(), summary, ..sink.page })
+    }
+
+    pub(crate) fn check_page_size(&self, rows: u64) -> Result<()> {
+        let most = self.settings().number(keys::MAX_PAGE_ROWS);
+        if rows > most {
+            fail!(TooLarge, "a page of {rows} rows is over the limit of {most} ({})", keys::MAX_PAGE_ROWS);
+        }
+        Ok(())
+    }
+
+    fn page_sink(&self, request: &Request) -> PageSink {
+        let [max_rows, max_bytes] = [keys::MAX_PAGE_ROWS, keys::MAX_PAGE_BYTES].map(|key| self.settings().number(key));
+        PageSink { rows: JsonRows::new(request), page: Page::default(), max_rows, max_bytes }
+    }
+}
+
+struct PageSink {
+    rows: JsonRows,
+    page: Page,
+    max_rows: u64,
+    max_bytes: u64,
+}
+
+#[async_trait]
+impl Sink for PageSink {
+    async fn begin(&mut self, columns: &[Type]) -> Result<()> {
+        self.rows.begin(columns);
+        Ok(())
+    }
+
+    fn push(&mut self, row: Row<'_>) -> Result<()> {
+        const ADVICE: &str = "ask for fewer rows, or store the result with doPaginate=true";
+        self.page.push_with(|out| self.rows.write(row, out));
+        if self.page.len > self.max_rows {
+            fail!(TooLarge, "the answer has more than {} rows ({}); {ADVICE}", self.max_rows, keys::MAX_PAGE_ROWS);
+        }
+        if self.page.json.len() as u64 > self.max_bytes {
+            fail!(TooLarge, "the answer is over {} bytes ({}); {ADVICE}", self.max_bytes, keys::MAX_PAGE_BYTES);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,292 @@
+//! Plans a query, has a shard describe the plan's statements, and keeps the outcome for the query's other pages.
+
+use std::sync::Arc;
+
+use super::schema::Schema;
+use super::snapshot::Snapshot;
+use super::{Broker, Digest, Pace, Request, digest};
+use crate::error::fail;
+use crate::plan::{self, Facts, Inputs, Method, PartSource, Plan, Rows};
+use crate::row::{Cell, Column, Value};
+use crate::shard::{Opening, Session};
+use crate::sql::{Bound, Description, Dialect, Type, array_literal};
+use crate::{ErrorKind, Result};
+
+pub(super) struct Prepared {
+    pub key: Digest,
+    schema_key: Digest,
+    pub schema: Arc<Schema>,
+    pub plan: Plan,
+    /// As one database would describe them.
+    pub columns: Vec<Type>,
+    /// Nothing for a parameter that only the LIMIT or OFFSET uses.
+    pub param_types: Arc<[Option<Type>]>,
+    size_bytes: usize,
+}
+
+impl Prepared {
+    pub fn inputs(&self, request: &Request) -> Inputs {
+        inputs(request, self.param_types.clone(), self.schema.catalog.mariadb)
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes
+    }
+}
+
+impl Broker {
+    /// The columns of a query's result and the types of its parameters.
+    pub(crate) async fn describe(&self, request: &Request) -> Result<(Vec<Type>, Arc<[Option<Type>]>)> {
+        let prepared = self.in_time(request, Pace::Live, self.prepare_current(request)).await?;
+        Ok((prepared.columns.clone(), prepared.param_types.clone()))
+    }
+
+    /// For callers that run nothing, and so would not otherwise learn that the schema has changed.
+    pub(super) async fn prepare_current(&self, request: &Request) -> Result<Arc<Prepared>> {
+        let prepared = self.prepare(request).await?;
+        let opening = Opening {
+            watched: prepared.schema.is_busy().then(|| prepared.schema.watched.clone()),
+            ..self.opening(request, Pace::Live)
+        };
+        let snapshot = Snapshot::open(self, &request.shards[..1], opening, None).await;
+        if prepared.schema.is_current(&snapshot).await.unwrap_or(false) {
+            return Ok(prepared);
+        }
+        snapshot.close().await;
+        self.forget(&prepared);
+        self.prepare(request).await
+    }
+
+    pub(super) async fn prepare(&self, request: &Request) -> Result<Arc<Prepared>> {
+        // Elsewhere than on PostgreSQL, a parameter's value gives it its type.
+        let kind =
+            |param: &Bound| if let Bound::Value(value) = param { Some(std::mem::discriminant(value)) } else { None };
+        let kinds: Vec<_> = request.params.iter().filter(|_| self.dialect() != Dialect::Postgres).map(kind).collect();
+        let key = digest(&(
+            &request.text.body,
+            kinds,
+            request.params.len(),
+            &request.declared_types,
+            &request.session,
+            &request.shards,
+        ));
+        if let Some(prepared) = self.0.plans.get(&key) {
+            return Ok(prepared);
+        }
+        let text = request.text.clone();
+        let names = blocking(move || text.names()).await?;
+        let schema_key = digest(&(&names, &request.session, &request.shards));
+        let mut schema = self.0.schemas.get(&schema_key);
+        let mut may_reconnect = true;
+        loop {
+            let was_cached = schema.is_some();
+            let attempt = async {
+                let schema = match schema.take() {
+                    Some(schema) => schema,
+                    None => self.load_schema(request, &names).await?,
+                };
+                self.0.schemas.insert(schema_key, schema.clone());
+                self.build(request, schema, [key, schema_key]).await
+            };
+            let started = tokio::time::Instant::now();
+            match attempt.await {
+                Ok(prepared) => {
+                    // Pinot's schema cannot be confirmed.
+                    if self.dialect() != Dialect::Pinot {
+                        self.0.plans.insert(key, prepared.clone());
+                    }
+                    return Ok(prepared);
+                }
+                // A pooled connection may have died. One that timed out would only do so again.
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    if !std::mem::take(&mut may_reconnect)
+                        || started.elapsed() >= self.settings().duration(crate::settings::keys::CONNECT_TIMEOUT)
+                    {
+                        return Err(error);
+                    }
+                }
+                Err(error)
+                    if was_cached
+                        && matches!(
+                            error.kind(),
+                            ErrorKind::Unsupported | ErrorKind::ShardsDiffer | ErrorKind::Settings
+                        ) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    pub(super) fn forget(&self, prepared: &Prepared) {
+        self.0.plans.invalidate(&prepared.key);
+        self.0.schemas.invalidate(&prepared.schema_key);
+    }
+
+    pub(super) fn opening(&self, request: &Request, pace: Pace) -> Opening {
+        let timeout = self.time_allowed(request, pace).saturating_sub(request.started.elapsed());
+        Opening { timeout, settings: request.session.clone(), ..Opening::default() }
+    }
+
+    async fn load_schema(&self, request: &Request, names: &crate::sql::Names) -> Result<Arc<Schema>> {
+        let snapshot = Snapshot::open(self, &request.shards, self.opening(request, Pace::Live), None).await;
+        // The shard's own words for a mistake are the best, and bad SQL should not cost a catalog read.
+        if self.dialect() != Dialect::Pinot {
+            describe_as_written(request, &snapshot.sessions[0]).await?;
+        }
+        let schema = Schema::load(&snapshot, &request.text, names.clone()).await?;
+        snapshot.close().await;
+        Ok(Arc::new(schema))
+    }
+
+    /// A refused statement ends a PostgreSQL transaction, so each plan that is tried has a session of its own.
+    async fn build(
+        &self,
+        request: &Request,
+        schema: Arc<Schema>,
+        [key, schema_key]: [Digest; 2],
+    ) -> Result<Arc<Prepared>> {
+        let open = async || Snapshot::open(self, &request.shards[..1], self.opening(request, Pace::Live), None).await;
+        let mut snapshot = open().await;
+        let (mut columns, param_types) = describe_as_written(request, &snapshot.sessions[0]).await?;
+        schema.check_agreement(&request.text)?;
+        let inputs = inputs(request, param_types.clone(), schema.catalog.mariadb);
+        let mut first_refusal = None;
+        for ambition in [Some(true), Some(false), None] {
+            let (broker, text, known, described) =
+                (self.clone(), request.text.clone(), schema.clone(), columns.clone());
+            let is_sharded = request.shards.len() > 1;
+            let planned = blocking(move || {
+                let facts =
+                    Facts { catalog: &known.catalog, layout: &broker.0.layout, columns: &described, is_sharded };
+                match ambition {
+                    Some(is_ambitious) => Some(plan::plan(&text, &facts, is_ambitious)),
+                    None => facts.allows_verbatim().then(|| Ok(plan::verbatim(&text, &facts))),
+                }
+            });
+            let typed = match planned.await? {
+                Some(Ok(mut plan)) => self
+                    .add_types(request, &mut plan, &inputs, &mut columns, &snapshot.sessions[0])
+                    .await
+                    .map(|()| plan),
+                Some(Err(error)) => Err(error),
+                None => continue,
+            };
+            snapshot.close().await;
+            match typed {
+                Ok(plan) => {
+                    let size_bytes = 8 * request.text.body.len() + 1024 * (columns.len() + param_types.len() + 4);
+                    return Ok(Arc::new(Prepared { key, schema_key, schema, plan, columns, param_types, size_bytes }));
+                }
+                Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
+                Err(error) => {
+                    tracing::debug!(%error, ?ambition, "a plan was refused");
+                    first_refusal.get_or_insert(error);
+                    snapshot = open().await;
+                }
+            }
+        }
+        Err(first_refusal.unwrap_or_else(|| ErrorKind::Internal.error("no plan was tried")))
+    }
+
+    async fn add_types(
+        &self,
+        request: &Request,
+        plan: &mut Plan,
+        inputs: &Inputs,
+        columns: &mut [Type],
+        session: &Session,
+    ) -> Result<()> {
+        let typed = match &mut plan.method {
+            Method::Verbatim(_) => return Ok(()),
+            Method::Rows(rows) => type_rows(rows, inputs, session).await.map(|()| &rows.output_types),
+            Method::Finish(finish) => {
+                let describe = async {
+                    for part in &mut finish.parts {
+                        part.types = match &mut part.source {
+                            PartSource::Page(rows, _) => {
+                                type_rows(rows, inputs, session).await.map(|()| rows.output_types.clone())?
+                            }
+                            PartSource::Scatter(_) => session.describe_values(part.shape(inputs)).await?,
+                        };
+                    }
+                    match inputs.dialect {
+                        Dialect::MySql => session.describe_values(finish.shape(inputs)).await,
+                        _ => Ok(session.describe(finish.shape(inputs), Vec::new()).await?.columns),
+                    }
+                };
+                describe.await.map(|types| {
+                    finish.output_types = types;
+                    &finish.output_types
+                })
+            }
+        };
+        // The shard accepted the user's own statement, so a mistake in these is Riffle's.
+        let types = typed.map_err(|error| match error.kind() {
+            ErrorKind::Syntax
+            | ErrorKind::UnknownColumn
+            | ErrorKind::UnknownTable
+            | ErrorKind::Invalid
+            | ErrorKind::Execution => {
+                ErrorKind::Unsupported.error(format_args!("Riffle cannot split this query: {error}"))
+            }
+            _ => error,
+        })?;
+        for (column, found) in columns.iter_mut().zip(types) {
+            match request.text.dialect {
+                Dialect::Postgres if column.wire.oid != found.wire.oid => {
+                    fail!(
+                        Unsupported,
+                        "Riffle cannot split this query: {} would change from {} to {}",
+                        column.column.name,
+                        column.cast,
+                        found.cast
+                    )
+                }
+                Dialect::MySql => column.column = Column { name: column.column.name.clone(), ..found.column.clone() },
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn type_rows(rows: &mut Rows, inputs: &Inputs, session: &Session) -> Result<()> {
+    rows.set_types(inputs.dialect, session.describe_values(rows.shape(inputs)).await?)?;
+    if rows.ordered.unique {
+        rows.access = session.access(rows.reading(inputs, &Vec::new(), false, false).typical_probe(), false).await?;
+    }
+    Ok(())
+}
+
+async fn describe_as_written(request: &Request, session: &Session) -> Result<(Vec<Type>, Arc<[Option<Type>]>)> {
+    let (statement, used) = request.text.as_written(&inputs(request, Arc::new([]), false));
+    let declared = used.iter().map(|index| request.declared_types.get(*index).copied().unwrap_or(0)).collect();
+    let Description { columns, params } = session.describe(statement, declared).await?;
+    let mut types = vec![None; request.params.len()];
+    used.into_iter().zip(params).for_each(|(index, ty)| types[index] = Some(ty));
+    Ok((columns, types.into()))
+}
+
+fn inputs(request: &Request, param_types: Arc<[Option<Type>]>, is_mariadb: bool) -> Inputs {
+    // A JSON array stays JSON, unless the statement expects an array.
+    let typed = |(index, param): (usize, &Bound)| match (param, param_types.get(index)) {
+        (Bound::Value(Value::Json(text)), Some(Some(ty))) if ty.column.array => {
+            let Ok(items) = serde_json::from_slice::<Vec<&serde_json::value::RawValue>>(text) else {
+                return param.clone();
+            };
+            let items: Vec<Option<String>> = items
+                .iter()
+                .map(|item| serde_json::from_str(item.get()).unwrap_or_else(|_| Some(item.to_string())))
+                .collect();
+            array_literal(items.iter().map(|item| item.as_ref().map_or(Cell::Null, |text| Cell::Text(text.as_bytes()))))
+        }
+        _ => param.clone(),
+    };
+    let params = request.params.iter().enumerate().map(typed).collect();
+    Inputs { dialect: request.text.dialect, is_mariadb, params, param_types, total: 0 }
+}
+
+/// Parsing and planning a long query takes too long to do among other requests' I/O.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    let failed = |_| ErrorKind::Internal.error("the planner failed on this query");
+    tokio::task::spawn_blocking(work).await.map_err(failed)
+}

@@ -1,0 +1,209 @@
+//! A query that has been read, checked and admitted.
+
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
+
+use super::query::Param;
+use super::{Broker, Query};
+use crate::error::fail;
+use crate::page::token::QueryId;
+use crate::plan::{Text, Window};
+use crate::row::{Value, json};
+use crate::settings::{keys, parse_flag};
+use crate::sql::{Bound, Dialect};
+use crate::{ErrorKind, Result, Strategy};
+
+/// Options that mean something to Riffle. The rest go to Pinot, or are ignored.
+const OWN_OPTIONS: [&str; 6] = ["timeoutMs", "strategy", "maxStaleMs", "decimalsAs", "getCursor", "cursorNumRows"];
+
+/// Which deadline applies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pace {
+    Live,
+    /// Stored or streamed.
+    Long,
+}
+
+pub(crate) struct Request {
+    pub(super) text: Arc<Text>,
+    pub(super) params: Arc<[Bound]>,
+    pub(super) declared_types: Vec<u32>,
+    pub(super) window: Window,
+    /// Indexes of the shards to ask, in order.
+    pub(super) shards: Vec<usize>,
+    pub(super) session: Arc<[(String, String)]>,
+    pub(super) strategy: Strategy,
+    pub(super) max_stale: Duration,
+    pub(super) started: Instant,
+    timeout: Option<Duration>,
+    pub user: Option<String>,
+    pub decimals_as_doubles: bool,
+    /// Set if the options ask for a stored result, to the page size that they give or else 0.
+    pub cursor_rows: Option<u64>,
+    _admitted: OwnedSemaphorePermit,
+}
+
+impl Broker {
+    /// A place among the requests that may run at once.
+    pub(crate) fn admit(&self) -> Result<OwnedSemaphorePermit> {
+        let key = keys::MAX_CONCURRENT;
+        let busy = |_| {
+            ErrorKind::Busy.error(format_args!(
+                "{} queries are already running ({key}); try again shortly",
+                self.settings().number(key)
+            ))
+        };
+        self.0.admission.clone().try_acquire_owned().map_err(busy)
+    }
+
+    pub(crate) fn accept(&self, query: &Query) -> Result<Request> {
+        let (dialect, settings) = (self.dialect(), self.settings());
+        let admitted = self.admit()?;
+        let text = Text::read(dialect, &query.sql, self.0.limits)?;
+        if text.param_count != query.params.len() {
+            fail!(
+                BadRequest,
+                "the SQL has {} parameters, but {} values were given",
+                text.param_count,
+                query.params.len()
+            );
+        }
+        let params: Arc<[Bound]> = query.params.iter().map(|param| bound(dialect, param)).collect::<Result<_>>()?;
+        let options = Options(text.options.iter().chain(&query.options).collect());
+        let decimals_as_doubles = match options.text("decimalsAs").map(str::to_ascii_lowercase).as_deref() {
+            None | Some("string") => false,
+            Some("double") => true,
+            Some(other) => fail!(BadRequest, "the option decimalsAs is \"{other}\": use string or double"),
+        };
+        let is_cursor = options.text("getCursor").and_then(parse_flag) == Some(true);
+        let millis = |name| Ok::<_, crate::Error>(options.number(name)?.map(Duration::from_millis));
+        Ok(Request {
+            window: text.amounts.window(dialect, &params)?,
+            shards: self.chosen_shards(query.shards.as_deref())?,
+            session: if dialect == Dialect::Pinot { options.foreign()? } else { query.session.clone() },
+            strategy: query
+                .strategy
+                .or(options.text("strategy").map(Strategy::from_str).transpose()?)
+                .unwrap_or_default(),
+            max_stale: query
+                .max_stale
+                .or(millis("maxStaleMs")?)
+                .unwrap_or(Duration::from_millis(settings.number(keys::MAX_STALE_MS))),
+            timeout: query.timeout.or(millis("timeoutMs")?).filter(|timeout| !timeout.is_zero()),
+            cursor_rows: is_cursor.then_some(options.number("cursorNumRows")?.unwrap_or(0)),
+            declared_types: query.declared_types.clone(),
+            started: Instant::now(),
+            user: query.user.clone(),
+            decimals_as_doubles,
+            params,
+            text: Arc::new(text),
+            _admitted: admitted,
+        })
+    }
+
+    /// How many parameters the SQL has, for a client that prepares it before it has their values.
+    pub(crate) fn param_count(&self, sql: &str) -> Result<usize> {
+        Ok(Text::read(self.dialect(), sql, self.0.limits)?.param_count)
+    }
+
+    fn chosen_shards(&self, names: Option<&[String]>) -> Result<Vec<usize>> {
+        let shards = self.shards();
+        let Some(names) = names else { return Ok((0..shards.len()).collect()) };
+        if let Some(unknown) = names.iter().find(|name| !shards.iter().any(|shard| *shard.name == **name)) {
+            fail!(BadRequest, "there is no shard named \"{unknown}\"");
+        }
+        if names.is_empty() {
+            fail!(BadRequest, "the list of shards is empty; leave it out to ask them all");
+        }
+        Ok((0..shards.len()).filter(|index| names.iter().any(|name| **name == *shards[*index].name)).collect())
+    }
+
+    pub(super) fn time_allowed(&self, request: &Request, pace: Pace) -> Duration {
+        let [live, long] = [keys::TIMEOUT, keys::LONG_TIMEOUT].map(|key| self.settings().duration(key));
+        request.timeout.map_or(if pace == Pace::Live { live } else { long }, |asked| asked.min(long.max(live)))
+    }
+
+    /// Dropping the work at the deadline is what cancels its statements.
+    pub(super) async fn in_time<T>(
+        &self,
+        request: &Request,
+        pace: Pace,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let allowed = self.time_allowed(request, pace);
+        let key = if pace == Pace::Live { keys::TIMEOUT } else { keys::LONG_TIMEOUT };
+        let late = |_| {
+            ErrorKind::Timeout.error(format_args!("the query did not finish within {allowed:?} (timeoutMs, or {key})"))
+        };
+        tokio::time::timeout_at(request.started + allowed, work).await.map_err(late)?
+    }
+}
+
+impl Request {
+    /// Part of the token format, so it must stay the same in every release.
+    pub(super) fn query_id(&self) -> QueryId {
+        let mut hashed = self.text.canonical.clone().into_bytes();
+        for param in self.params.iter() {
+            hashed.push(0);
+            match param {
+                Bound::Value(value) => json::write_cell(value.cell(), &mut hashed),
+                Bound::Binary(bytes) => hashed.extend(hex::encode(bytes).bytes()),
+                Bound::Literal(text) => hashed.extend(hex::encode(text).bytes()),
+            }
+        }
+        *ring::digest::digest(&ring::digest::SHA256, &hashed).as_ref().first_chunk().expect("SHA-256 has 32 bytes")
+    }
+}
+
+/// The first of a name wins, as in Pinot.
+struct Options<'a>(Vec<&'a (String, String)>);
+
+impl Options<'_> {
+    fn text(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+    }
+
+    fn number(&self, name: &str) -> Result<Option<u64>> {
+        let bad = |text| {
+            ErrorKind::BadRequest.error(format_args!("the option {name} is \"{text}\", but should be a whole number"))
+        };
+        self.text(name).map(|text| text.parse().map_err(|_| bad(text))).transpose()
+    }
+
+    fn foreign(&self) -> Result<Arc<[(String, String)]>> {
+        let foreign =
+            self.0.iter().rev().filter(|(key, _)| !OWN_OPTIONS.iter().any(|own| own.eq_ignore_ascii_case(key)));
+        if let Some((key, _)) = foreign.clone().find(|(key, value)| {
+            key.contains([';', '=']) || value.contains(';') || key.eq_ignore_ascii_case("dropResults")
+        }) {
+            fail!(BadRequest, "the option {key} cannot be passed to Pinot");
+        }
+        Ok(foreign.map(|option| (*option).clone()).collect())
+    }
+}
+
+fn bound(dialect: Dialect, param: &Param) -> Result<Bound> {
+    let text = match param {
+        Param::Wire(bound) => return Ok(bound.clone()),
+        Param::Json(text) => text.trim(),
+    };
+    let parsed = serde_json::from_str(text)
+        .map_err(|error| ErrorKind::BadRequest.error(format_args!("a parameter is not JSON: {error}")))?;
+    Ok(Bound::Value(match parsed {
+        serde_json::Value::Null => Value::Null,
+        serde_json::Value::Bool(value) => Value::Bool(value),
+        serde_json::Value::String(value) => Value::text(value),
+        serde_json::Value::Number(number) => match (number.as_i64(), number.as_f64()) {
+            (Some(whole), _) => Value::Int(whole),
+            (None, Some(real)) if number.is_f64() && matches!(dialect, Dialect::MySql | Dialect::Sqlite) => {
+                Value::Double(real)
+            }
+            _ => Value::Decimal(text.into()),
+        },
+        serde_json::Value::Array(_) | serde_json::Value::Object(_) => Value::Json(text.into()),
+    }))
+}

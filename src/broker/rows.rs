@@ -1,0 +1,284 @@
+//! Serves a range of a query whose rows each come from one shard.
+
+use futures::future::try_join_all;
+
+use super::Sink;
+use super::memory::Known;
+use super::range::{Found, Range, total_within};
+use super::run::Run;
+use super::source::Shards;
+use crate::error::fail;
+use crate::page::token::{Position, Token};
+use crate::page::{Cut, Merge, Picked, Source, Start, Ties, Walk, lookup_twice, seek};
+use crate::plan::{Inputs, Rows, Window};
+use crate::row::Batch;
+use crate::settings::keys;
+use crate::sql::{Access, Dialect, Volatility};
+use crate::{Result, Strategy};
+
+/// Up to this many skipped rows from all shards together, moving them is cheaper than probing. A probe that has to sort
+/// costs far more than one on an index.
+const MERGED_WITH_INDEX: u64 = 2048;
+const MERGED_WITH_SORT: u64 = 32_768;
+/// A page that is read from the other end is held whole, to turn it round.
+const MOST_TURNED_ROWS: u64 = 10_000;
+
+/// A read in one direction.
+struct Read<'a> {
+    is_reversed: bool,
+    from: Option<&'a Position>,
+    skip: u64,
+    rows: Option<u64>,
+    /// One more row is read, to learn whether there are more.
+    peeks: bool,
+}
+
+/// What a read met, in the query's order.
+struct Met {
+    rows: u64,
+    ends: Option<[Position; 2]>,
+    has_more: bool,
+}
+
+/// The strategy that runs when this one is asked for.
+pub(super) fn choose(asked: Strategy, rows: &Rows, dialect: Dialect, skip: u64, shard_count: usize) -> Strategy {
+    // Probes and the fetch must see the same rows, and SQLite's clock moves on between statements.
+    let is_repeatable =
+        rows.volatility < if dialect == Dialect::Sqlite { Volatility::Clock } else { Volatility::Random };
+    let merged = if rows.access == Access::Sorted { MERGED_WITH_SORT } else { MERGED_WITH_INDEX };
+    match asked {
+        _ if !is_repeatable => Strategy::Merge,
+        Strategy::Auto if skip.saturating_mul(shard_count as u64) <= merged => Strategy::Merge,
+        Strategy::Auto => Strategy::Seek,
+        asked => asked,
+    }
+}
+
+impl Run<'_> {
+    /// `may_share` is false for a part of a larger query, which the page map does not cover.
+    pub async fn rows(
+        &self,
+        rows: &Rows,
+        window: Window,
+        range: &Range,
+        may_share: bool,
+        sink: &mut dyn Sink,
+    ) -> Result<Found> {
+        let is_windowed = window != Window::default();
+        let reads_from_end = range.counts_from_end() && range.is_backward && !is_windowed;
+        let needs_total = range.with_total || rows.needs_total() || (range.counts_from_end() && !reads_from_end);
+        let is_by_key = matches!(range.from, Token::Row(_));
+        let is_deep = !is_by_key && self.strategy_for(rows, range.skip.saturating_add(window.offset)) == Strategy::Seek;
+        let mut recalled = self.recall(may_share && (needs_total || is_deep)).await?;
+        if needs_total {
+            self.count(rows, &mut recalled.known).await?;
+        }
+        let whole_total: Option<u64> = recalled.known.counts.iter().copied().sum();
+        let total = whole_total.map(|total| total_within(window, total));
+        let mut found =
+            Found { total: total.filter(|_| range.with_total), has_before: true, has_after: true, ..Found::default() };
+        // The offset of the gap that the read starts from, after its skip.
+        let (read, gap) = match &range.from {
+            Token::Row(position) => {
+                let fits = position.order == rows.order_checksum() && position.key.len() == rows.key_types.len();
+                if !fits || position.offset.is_some() != is_windowed {
+                    fail!(
+                        BadRequest,
+                        "the page token no longer fits this query, whose tables have changed; start again"
+                    );
+                }
+                let moved = |at: u64| {
+                    if range.is_backward {
+                        at.saturating_sub(range.skip)
+                    } else {
+                        at.saturating_add(range.skip).saturating_add(1)
+                    }
+                };
+                let gap = position.offset.map(moved);
+                let room = if range.is_backward {
+                    gap
+                } else {
+                    gap.zip(window.limit).map(|(gap, limit)| limit.saturating_sub(gap))
+                };
+                let peeks = room.zip(range.rows).is_none_or(|(room, rows)| room > rows);
+                (
+                    Read {
+                        is_reversed: range.is_backward,
+                        from: Some(position),
+                        skip: range.skip,
+                        rows: range.rows.into_iter().chain(room).min(),
+                        peeks,
+                    },
+                    gap,
+                )
+            }
+            _ if reads_from_end => {
+                found.has_after = range.skip > 0;
+                (
+                    Read { is_reversed: true, from: None, skip: range.skip, rows: range.rows, peeks: true },
+                    total.map(|total| total.saturating_sub(range.skip)),
+                )
+            }
+            _ => {
+                let span = range.span(window, total)?;
+                let first = span.within(window).offset;
+                found.has_before = span.start > 0;
+                match whole_total.zip(span.rows) {
+                    Some((all, wanted)) if is_deep && first > all / 2 && wanted <= MOST_TURNED_ROWS => {
+                        let wanted = wanted.min(all.saturating_sub(first));
+                        let end = span.start + wanted;
+                        found.has_after = total.is_some_and(|total| end < total);
+                        (
+                            Read {
+                                is_reversed: true,
+                                from: None,
+                                skip: all.saturating_sub(first + wanted),
+                                rows: Some(wanted),
+                                peeks: false,
+                            },
+                            Some(end),
+                        )
+                    }
+                    _ => (
+                        Read { is_reversed: false, from: None, skip: first, rows: span.rows, peeks: span.peeks },
+                        Some(span.start),
+                    ),
+                }
+            }
+        };
+        let inputs = Inputs { total: whole_total.unwrap_or(0), ..self.inputs.clone() };
+        let is_whole = read.rows.is_none() && read.skip == 0;
+        let reading = rows.reading(&inputs, &sink.selection(rows.output_types.len()), read.is_reversed, is_whole);
+        let source = Shards::new(self.snapshot, reading, rows.ordered.unique || is_whole, read.is_reversed);
+        let start = self.locate(rows, &source, &read, &mut recalled.known).await?;
+        let merge = Merge::new(&source, start, read.rows.map(|rows| rows.saturating_add(read.peeks.into())));
+        self.remember(recalled).await?;
+        let met = self.deliver(rows, &source, merge, &read, sink).await?;
+        if !read.is_reversed {
+            found.has_after = met.has_more;
+        } else if is_by_key || reads_from_end {
+            found.has_before = met.has_more;
+        }
+        found.offset = if read.is_reversed { gap.map(|gap| gap.saturating_sub(met.rows)) } else { gap };
+        found.offset = found.offset.or((!found.has_before).then_some(0));
+        let offsets = found.offset.filter(|_| is_windowed).map(|offset| [offset, offset + met.rows.saturating_sub(1)]);
+        let token = |(position, end): (Position, usize)| {
+            Token::Row(Position { offset: offsets.map(|offsets| offsets[end]), ..position })
+        };
+        found.ends = met.ends.map(|[first, last]| [(first, 0), (last, 1)].map(token));
+        Ok(found)
+    }
+
+    fn strategy_for(&self, rows: &Rows, skip: u64) -> Strategy {
+        choose(self.request.strategy, rows, self.inputs.dialect, skip, self.snapshot.sessions.len())
+    }
+
+    async fn count(&self, rows: &Rows, known: &mut Known) -> Result<()> {
+        let source = Shards::new(self.snapshot, rows.reading(&self.inputs, &Vec::new(), false, false), true, false);
+        let source = &source;
+        let missing = known.counts.iter_mut().enumerate().filter(|(_, count)| count.is_none());
+        try_join_all(
+            missing.map(async |(shard, count)| source.count(shard, None, None).await.map(|found| *count = Some(found))),
+        )
+        .await?;
+        Ok(())
+    }
+
+    /// Gets as near to the read's first row as the strategy can.
+    async fn locate(&self, rows: &Rows, source: &Shards<'_>, read: &Read<'_>, known: &mut Known) -> Result<Start> {
+        let shard_count = self.snapshot.sessions.len();
+        let from = match read.from {
+            Some(position) => {
+                try_join_all((0..shard_count).map(|shard| resume(rows, source, shard, position, read.is_reversed)))
+                    .await?
+            }
+            None => vec![None; shard_count],
+        };
+        let (start, strategy) = (Start::new(from, read.skip), self.strategy_for(rows, read.skip));
+        *self.strategy.lock() = strategy;
+        let walk = match rows.access {
+            Access::Sorted => Walk::Once,
+            _ if self.request.max_stale.is_zero() || read.from.is_some() => Walk::Coarse,
+            _ => Walk::Fine,
+        };
+        match strategy {
+            _ if read.rows == Some(0) && !read.peeks => Ok(start),
+            Strategy::LookupTwice => lookup_twice(source, start).await,
+            Strategy::Seek if read.from.is_some() => {
+                seek(source, start, walk, &mut crate::page::Fences::new(shard_count).into()).await
+            }
+            Strategy::Seek => seek(source, start, walk, &mut known.fences[usize::from(read.is_reversed)]).await,
+            Strategy::Auto | Strategy::Merge => Ok(start),
+        }
+    }
+
+    async fn deliver(
+        &self,
+        rows: &Rows,
+        source: &Shards<'_>,
+        mut merge: Merge<'_>,
+        read: &Read<'_>,
+        sink: &mut dyn Sink,
+    ) -> Result<Met> {
+        let order = rows.order_checksum();
+        let position = |picked: Picked<'_>| Position {
+            order,
+            key: picked.key(source.order()),
+            shard: if rows.is_sharded { source.shard_name(picked.shard).to_owned() } else { String::new() },
+            nth: picked.nth,
+            from_end: read.is_reversed && !rows.ordered.unique,
+            offset: None,
+        };
+        let max_bytes = self.snapshot.broker.settings().number(keys::MAX_PAGE_BYTES);
+        let (mut met, mut held, mut has_begun) =
+            (Met { rows: 0, ends: None, has_more: false }, Batch::default(), false);
+        while let Some(run) = merge.next().await? {
+            if !std::mem::replace(&mut has_begun, true) {
+                sink.begin(&self.prepared.columns).await?;
+            }
+            let shown =
+                read.rows.map_or(run.len(), |rows| run.len().min((rows - met.rows).try_into().unwrap_or(usize::MAX)));
+            (met.rows, met.has_more) = (met.rows + shown as u64, shown < run.len());
+            let mut ends: Option<[Picked<'_>; 2]> = None;
+            for picked in run.take(shown) {
+                ends = Some([ends.map_or(picked, |[first, _]| first), picked]);
+                if read.is_reversed { held.push_row(picked.row.cells()) } else { sink.push(picked.row)? }
+            }
+            if let Some([first, last]) = ends {
+                met.ends = Some([met.ends.map_or_else(|| position(first), |[first, _]| first), position(last)]);
+            }
+            if held.size_bytes() as u64 > 2 * max_bytes {
+                fail!(TooLarge, "the page is over {max_bytes} bytes ({}); ask for fewer rows", keys::MAX_PAGE_BYTES);
+            }
+            sink.flush().await?;
+        }
+        if !has_begun {
+            sink.begin(&self.prepared.columns).await?;
+        }
+        if read.is_reversed {
+            held.rows().rev().try_for_each(|row| sink.push(row))?;
+            sink.flush().await?;
+            met.ends.iter_mut().for_each(|ends| ends.reverse());
+        }
+        Ok(met)
+    }
+}
+
+/// The gap on one shard just beyond a token's row.
+async fn resume(
+    rows: &Rows,
+    source: &Shards<'_>,
+    shard: usize,
+    position: &Position,
+    is_reversed: bool,
+) -> Result<Option<Cut>> {
+    let side = if rows.is_sharded { source.shard_name(shard).cmp(&position.shard) } else { std::cmp::Ordering::Equal };
+    let cut = |ties| Cut { key: position.key.clone(), ties };
+    if side.is_ne() || rows.ordered.unique {
+        return Ok(Some(cut(Ties::All).seen_from(if is_reversed { side.reverse() } else { side })));
+    }
+    // Some of the identical rows may have gone, and skipping as many as there were would pass over others.
+    let ties = source.count(shard, Some(&cut(Ties::First(0))), Some(&cut(Ties::All))).await?;
+    let passed = if position.from_end == is_reversed { position.nth } else { (ties + 1).saturating_sub(position.nth) };
+    Ok(Some(cut(Ties::First(passed.min(ties)))))
+}

@@ -1,0 +1,187 @@
+//! Runs a request in one snapshot, and again if its plan or a pooled connection turns out to be stale.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::prepare::Prepared;
+use super::range::{Found, Range};
+use super::snapshot::Snapshot;
+use super::{Broker, Pace, Request, Sink};
+use crate::error::fail;
+use crate::plan::{Inputs, Method, Selection};
+use crate::row::Row;
+use crate::shard::Opening;
+use crate::sql::{Dialect, Type, Volatility};
+use crate::{ErrorKind, Result, Strategy};
+
+const MOST_ATTEMPTS: usize = 3;
+
+/// How a request was answered. The names are part of the stored format.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Summary {
+    pub shape: String,
+    pub strategy: String,
+    pub shards: usize,
+    pub round_trips: u64,
+    pub rows_fetched: u64,
+    pub stale_ms: u64,
+    pub time_used_ms: u64,
+}
+
+pub(super) struct Run<'a> {
+    pub request: &'a Request,
+    pub prepared: &'a Prepared,
+    pub snapshot: &'a Snapshot<'a>,
+    pub inputs: Inputs,
+    /// The session that finishes the query.
+    pub finisher: usize,
+    pub stale_ms: AtomicU64,
+    pub strategy: parking_lot::Mutex<Strategy>,
+}
+
+impl Broker {
+    /// Sends the answer to the sink, from the row at `offset` to the end.
+    pub(crate) async fn stream(
+        &self,
+        request: &Request,
+        offset: u64,
+        pace: Pace,
+        sink: &mut dyn Sink,
+    ) -> Result<Summary> {
+        Ok(self.run(request, &Range { skip: offset, ..Range::WHOLE }, pace, sink).await?.1)
+    }
+
+    pub(super) async fn run(
+        &self,
+        request: &Request,
+        range: &Range,
+        pace: Pace,
+        sink: &mut dyn Sink,
+    ) -> Result<(Found, Summary)> {
+        let attempts = async {
+            for attempts_left in (0..MOST_ATTEMPTS).rev() {
+                let prepared = self.prepare(request).await?;
+                if range.rows.is_some() && prepared.plan.row_volatility == Volatility::Random {
+                    fail!(
+                        Unsupported,
+                        "a random order or filter differs for each live page; store the result with doPaginate=true"
+                    );
+                }
+                match self.attempt(request, &prepared, range, pace, sink).await {
+                    (Err(error), true) if attempts_left > 0 => tracing::debug!(%error, "trying again"),
+                    (outcome, _) => return outcome,
+                }
+            }
+            unreachable!("the last attempt returns")
+        };
+        self.in_time(request, pace, attempts).await
+    }
+
+    /// Also says whether another attempt might succeed.
+    async fn attempt(
+        &self,
+        request: &Request,
+        prepared: &Prepared,
+        range: &Range,
+        pace: Pace,
+        sink: &mut dyn Sink,
+    ) -> (Result<(Found, Summary)>, bool) {
+        let (plan, schema, inputs) = (&prepared.plan, &prepared.schema, prepared.inputs(request));
+        // Ids in a catalog mean something only on the shard that gave them, so such queries always go to the first.
+        let turn = if matches!(plan.method, Method::Verbatim(_)) {
+            0
+        } else {
+            usize::from(prepared.key[0]) % request.shards.len()
+        };
+        let (shards, finisher, stages) = match &plan.method {
+            Method::Rows(rows) if rows.is_sharded => (&request.shards[..], turn, Vec::new()),
+            Method::Finish(finish) if !finish.parts.is_empty() => (&request.shards[..], turn, finish.stages(&inputs)),
+            _ => (&request.shards[turn..=turn], 0, Vec::new()),
+        };
+        let opening = Opening {
+            watched: schema.is_busy().then(|| schema.watched.clone()),
+            stages: stages.into_iter().filter(|_| inputs.dialect == Dialect::MySql).map(|(_, stage)| stage).collect(),
+            freeze_clock: plan.volatility == Volatility::Clock,
+            single_use: schema.catalog.functions.values().any(|function| function.user_defined)
+                && plan.volatility == Volatility::ShardLocal,
+            ..self.opening(request, pace)
+        };
+        let snapshot = Snapshot::open(self, shards, opening, Some(shards[finisher])).await;
+        let run = Run {
+            request,
+            prepared,
+            snapshot: &snapshot,
+            inputs,
+            finisher,
+            stale_ms: 0.into(),
+            strategy: Strategy::Merge.into(),
+        };
+        let mut sink = Confirmed { run: &run, sink, has_begun: false };
+        let found = match &plan.method {
+            Method::Rows(rows) => run.rows(rows, request.window, range, true, &mut sink).await,
+            Method::Finish(finish) => run.finish(finish, range, &mut sink).await,
+            Method::Verbatim(verbatim) => run.verbatim(verbatim, range, &mut sink).await,
+        };
+        let (round_trips, rows_fetched) = snapshot.traffic();
+        metrics::counter!("riffle_shard_trips_total").increment(round_trips);
+        metrics::counter!("riffle_shard_rows_total").increment(rows_fetched);
+        let error = match found {
+            Ok(found) => {
+                let summary = Summary {
+                    shape: plan.shape.to_owned(),
+                    strategy: run.strategy.lock().to_string(),
+                    shards: shards.len(),
+                    round_trips,
+                    rows_fetched,
+                    stale_ms: run.stale_ms.load(Relaxed),
+                    time_used_ms: request.started.elapsed().as_millis() as u64,
+                };
+                return (Ok((found, summary)), false);
+            }
+            Err(error) => error,
+        };
+        let may_retry = match error.kind() {
+            _ if sink.has_begun => false,
+            ErrorKind::Unavailable => snapshot.reused_a_connection(),
+            ErrorKind::Timeout | ErrorKind::TooLarge => false,
+            _ => {
+                let is_stale = !schema.is_current(&snapshot).await.unwrap_or(false);
+                is_stale.then(|| self.forget(prepared)).is_some()
+            }
+        };
+        (Err(error), may_retry)
+    }
+}
+
+/// Lets no row through until the plan is known to fit the snapshot. The check travels with the first statement.
+struct Confirmed<'a> {
+    run: &'a Run<'a>,
+    sink: &'a mut dyn Sink,
+    has_begun: bool,
+}
+
+#[async_trait]
+impl Sink for Confirmed<'_> {
+    fn selection(&self, width: usize) -> Selection {
+        self.sink.selection(width)
+    }
+
+    async fn begin(&mut self, columns: &[Type]) -> Result<()> {
+        if !self.run.prepared.schema.is_current(self.run.snapshot).await? {
+            fail!(ShardsDiffer, "a table that the query reads kept changing while it was planned; try again");
+        }
+        self.has_begun = true;
+        self.sink.begin(columns).await
+    }
+
+    fn push(&mut self, row: Row<'_>) -> Result<()> {
+        self.sink.push(row)
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        self.sink.flush().await
+    }
+}

@@ -1,0 +1,90 @@
+//! Real shards as the strategies see them.
+
+use async_trait::async_trait;
+
+use super::snapshot::Snapshot;
+use crate::Result;
+use crate::error::fail;
+use crate::page::{Cut, Key, Order, Source, Ties};
+use crate::plan::{Gap, Reading};
+use crate::row::{BatchStream, Cell};
+use crate::shard::Session;
+use crate::sql::Dialect;
+
+/// MySQL sorts by a prefix of each value. This many bytes fit in it under any collation.
+const MYSQL_MAX_KEY_BYTES: usize = 16_000;
+
+pub(super) struct Shards<'a> {
+    snapshot: &'a Snapshot<'a>,
+    pub reading: Reading<'a>,
+    order: Order,
+    is_reversed: bool,
+}
+
+impl<'a> Shards<'a> {
+    pub fn new(snapshot: &'a Snapshot<'a>, reading: Reading<'a>, unique: bool, is_reversed: bool) -> Self {
+        let keys = reading.key_columns.iter().map(|&(column, order, remote)| Key { column, order, remote }).collect();
+        Self { snapshot, reading, order: Order { keys, unique }, is_reversed }
+    }
+
+    /// Ties between shards are settled by their order, so reading backwards reverses that too.
+    fn session_index(&self, shard: usize) -> usize {
+        if self.is_reversed { self.snapshot.sessions.len() - 1 - shard } else { shard }
+    }
+
+    fn session(&self, shard: usize) -> &Session {
+        &self.snapshot.sessions[self.session_index(shard)]
+    }
+}
+
+fn gap(cut: &Cut) -> Gap<'_> {
+    Gap { key: &cut.key, ties: if let Ties::First(count) = cut.ties { Some(count) } else { None } }
+}
+
+#[async_trait]
+impl Source for Shards<'_> {
+    fn order(&self) -> &Order {
+        &self.order
+    }
+
+    fn shard_name(&self, shard: usize) -> &str {
+        self.snapshot.name(self.session_index(shard))
+    }
+
+    fn rows(&self, shard: usize, from: Option<&Cut>, limit: Option<u64>) -> BatchStream {
+        self.session(shard).stream(self.reading.rows(from.map(gap), limit))
+    }
+
+    async fn fences(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Result<Vec<Cut>> {
+        let found = self.session(shard).fetch(self.reading.fences(from.map(gap), stride, count)).await?;
+        let width = self.order.keys.len();
+        let cut = |row: crate::row::Row<'_>| {
+            let nth = row.cells().nth(width).and_then(Cell::integer).unwrap_or(1);
+            Cut::after(&self.order, row.cells().take(width).map(Cell::to_value).collect(), nth as u64)
+        };
+        Ok(found.rows().map(cut).collect())
+    }
+
+    async fn count(&self, shard: usize, from: Option<&Cut>, to: Option<&Cut>) -> Result<u64> {
+        let counts = self.session(shard).fetch(self.reading.count(from.map(gap), to.map(gap))).await?;
+        let between: i64 = counts.rows().filter_map(|row| row.get(0).integer()).sum();
+        Ok((between as u64 + to.map_or(0, Cut::skipped_ties)).saturating_sub(from.map_or(0, Cut::skipped_ties)))
+    }
+
+    async fn rank(&self, key: usize, values: &[Cell<'_>]) -> Result<Vec<i64>> {
+        let is_too_long = |value: &Cell<'_>| matches!(value, Cell::Text(text) if text.len() > MYSQL_MAX_KEY_BYTES);
+        if self.snapshot.broker.dialect() == Dialect::MySql && values.iter().any(is_too_long) {
+            fail!(
+                TooLarge,
+                "a sort key is over {MYSQL_MAX_KEY_BYTES} bytes, more than the shards can sort by; order by LEFT(key, 1000)"
+            );
+        }
+        let statement = self.reading.rank(key, values);
+        let ranks = self.snapshot.aside(None, |side| Box::pin(side.fetch(statement.clone()))).await?;
+        let ranks: Vec<i64> = ranks.rows().filter_map(|row| row.get(0).integer()).collect();
+        if ranks.len() != values.len() {
+            fail!(Execution, "a shard ranked {} of {} keys", ranks.len(), values.len());
+        }
+        Ok(ranks)
+    }
+}

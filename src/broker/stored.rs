@@ -1,0 +1,230 @@
+//! Runs a query once into the store, and reads pages back.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{Broker, JsonRows, Pace, Page, Query, Request, Sink};
+use crate::plan::Selection;
+use crate::row::Row;
+use crate::settings::keys;
+use crate::sql::Type;
+use crate::store::{Block, Header, Metadata, ResultId, Store, Writer};
+use crate::{Column, ErrorKind, Result};
+
+/// A complete result in the store.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoredResult {
+    /// For [`Broker::fetch`].
+    pub id: String,
+    /// How many rows it has.
+    pub rows: u64,
+}
+
+/// How rows are kept.
+pub(crate) trait Encoding: Send {
+    fn selection(&self, width: usize) -> Selection;
+
+    fn begin(&mut self, columns: &[Type]) -> Result<()>;
+
+    fn write(&mut self, row: Row<'_>, out: &mut Vec<u8>);
+
+    fn columns(&self) -> Vec<Column>;
+}
+
+impl Encoding for JsonRows {
+    fn selection(&self, width: usize) -> Selection {
+        super::sink::reply_selection(width)
+    }
+
+    fn begin(&mut self, columns: &[Type]) -> Result<()> {
+        Self::begin(self, columns);
+        Ok(())
+    }
+
+    fn write(&mut self, row: Row<'_>, out: &mut Vec<u8>) {
+        Self::write(self, row, out);
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        Self::columns(self)
+    }
+}
+
+impl Broker {
+    /// Runs the query once and stores its whole result, which later writes to the shards do not change.
+    pub async fn submit(&self, query: &Query) -> Result<StoredResult> {
+        let (request, id) = (self.accept(query)?, ResultId::random());
+        let metadata = self.store_result(&request, id, JsonRows::new(&request), false, None).await?;
+        Ok(StoredResult { id: id.to_string(), rows: metadata.rows.unwrap_or(0) })
+    }
+
+    /// A page of a stored result. It costs the same in a result of any size.
+    pub async fn fetch(&self, id: &str, offset: u64, rows: u64) -> Result<Page> {
+        Ok(self.fetch_page(id.parse()?, offset, rows).await?.0)
+    }
+
+    pub(crate) async fn fetch_page(&self, id: ResultId, offset: u64, rows: u64) -> Result<(Page, Arc<Metadata>)> {
+        // A large page size is harmless until there are that many rows.
+        let most = self.settings().number(keys::MAX_PAGE_ROWS);
+        let slice =
+            self.store().read(id, offset, rows.min(most + 1), self.settings().number(keys::MAX_PAGE_BYTES)).await?;
+        if slice.len() as u64 > most {
+            self.check_page_size(rows)?;
+        }
+        let metadata = slice.metadata.clone();
+        let summary = serde_json::from_value(metadata.header.summary.clone()).unwrap_or_default();
+        let mut page = Page {
+            columns: metadata.header.columns.clone(),
+            offset: Some(offset),
+            total: metadata.rows,
+            summary,
+            ..Page::default()
+        };
+        slice.rows().for_each(|row| page.push_with(|out| out.extend_from_slice(row)));
+        Ok((page, metadata))
+    }
+
+    pub(crate) fn discard_on_drop(&self, id: ResultId) -> Unclaimed {
+        Unclaimed { broker: self.clone(), id: Some(id) }
+    }
+
+    /// Returns once rows can be read, and goes on storing them in the background.
+    pub(crate) async fn start_storing(
+        &self,
+        request: Request,
+        id: ResultId,
+        encoding: impl Encoding + 'static,
+        private: bool,
+    ) -> Result<()> {
+        let (broker, (begun, has_begun)) = (self.clone(), oneshot::channel());
+        let storing = async move {
+            let outcome = broker.store_result(&request, id, encoding, private, Some(begun)).await;
+            outcome.inspect_err(|error| tracing::info!(%error, "the result was not stored"))
+        };
+        let task = self.0.background.spawn(storing.in_current_span());
+        // Until the caller has the id, nobody else could stop the query.
+        let abandoned = tokio_util::task::AbortOnDropHandle::new(task);
+        match has_begun.await {
+            Ok(()) => {
+                drop(abandoned.detach());
+                Ok(())
+            }
+            Err(_) => abandoned.await.map_err(|error| ErrorKind::Internal.error(error))?.map(drop),
+        }
+    }
+
+    pub(crate) async fn store_result(
+        &self,
+        request: &Request,
+        id: ResultId,
+        encoding: impl Encoding,
+        private: bool,
+        begun: Option<oneshot::Sender<()>>,
+    ) -> Result<Arc<Metadata>> {
+        let summary = serde_json::json!({"shards": request.shards.len()});
+        let header = Header { id, owner: request.user.clone(), columns: Vec::new(), summary, private };
+        let (opened, is_open) = oneshot::channel::<CancellationToken>();
+        let (block, full) = Default::default();
+        let mut sink =
+            Storing { store: self.store(), header, encoding, writer: None, block, full, opened: Some(opened), begun };
+        let deleted = async {
+            match is_open.await {
+                Ok(deleted) => deleted.cancelled().await,
+                Err(_) => std::future::pending().await,
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = self.stream(request, 0, Pace::Long, &mut sink) => outcome,
+            () = deleted => Err(ErrorKind::Cancelled.error(format_args!("result {id} was deleted while its query ran"))),
+        };
+        sink.full.push(std::mem::take(&mut sink.block));
+        let outcome = match outcome {
+            Ok(summary) => sink.flush().await.map(|()| summary),
+            failed => failed,
+        };
+        match (outcome, sink.writer) {
+            (Ok(summary), Some(writer)) => writer.finish(serde_json::to_value(summary).unwrap_or_default()).await,
+            (Ok(_), None) => Err(ErrorKind::Internal.error("the query ended without describing its columns")),
+            (Err(error), writer) => {
+                if let Some(writer) = writer {
+                    writer.fail(error.clone()).await;
+                }
+                Err(error)
+            }
+        }
+    }
+}
+
+/// Deletes a result that nobody could ask for again, because its id never reached a client or has been given up.
+pub(crate) struct Unclaimed {
+    broker: Broker,
+    id: Option<ResultId>,
+}
+
+impl Unclaimed {
+    pub fn keep(mut self) {
+        self.id = None;
+    }
+}
+
+impl Drop for Unclaimed {
+    fn drop(&mut self) {
+        if let (Some(id), store) = (self.id, self.broker.store().clone()) {
+            // If this fails, the result still expires.
+            self.broker.0.background.spawn(async move { store.delete(id).await.ok() });
+        }
+    }
+}
+
+struct Storing<'a, E> {
+    store: &'a Store,
+    header: Header,
+    encoding: E,
+    writer: Option<Writer>,
+    block: Block,
+    full: Vec<Block>,
+    opened: Option<oneshot::Sender<CancellationToken>>,
+    begun: Option<oneshot::Sender<()>>,
+}
+
+#[async_trait]
+impl<E: Encoding> Sink for Storing<'_, E> {
+    fn selection(&self, width: usize) -> Selection {
+        self.encoding.selection(width)
+    }
+
+    async fn begin(&mut self, columns: &[Type]) -> Result<()> {
+        self.encoding.begin(columns)?;
+        self.header.columns = self.encoding.columns();
+        let writer = self.writer.insert(self.store.begin(self.header.clone()).await?);
+        self.opened.take().map(|opened| opened.send(writer.cancelled()));
+        self.begun.take().map(|begun| begun.send(()));
+        Ok(())
+    }
+
+    fn push(&mut self, row: Row<'_>) -> Result<()> {
+        self.block.push_with(|out| self.encoding.write(row, out));
+        if self.block.is_full() {
+            self.full.push(std::mem::take(&mut self.block));
+        }
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        let Some(writer) = self.writer.as_mut().filter(|_| !self.full.is_empty()) else { return Ok(()) };
+        let columns = self.encoding.columns();
+        if columns != self.header.columns {
+            writer.set_columns(columns.clone());
+            self.header.columns = columns;
+        }
+        for block in self.full.drain(..) {
+            writer.append(block).await?;
+        }
+        Ok(())
+    }
+}

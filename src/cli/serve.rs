@@ -1,0 +1,94 @@
+//! `riffle serve` and `riffle proxy`.
+
+use std::sync::Arc;
+
+use clap::Args;
+
+use super::{DEFAULT_ADDRESS, SettingsArgs, ShardArgs, start_logging};
+use crate::access::Users;
+use crate::broker::Finding;
+use crate::http::{self, Front};
+use crate::listen::{Listener, Shutdown};
+use crate::{Broker, Result, Settings, pgwire, proxy};
+
+#[derive(Args)]
+pub(super) struct Serve {
+    #[command(flatten)]
+    shards: ShardArgs,
+    /// Where to serve HTTP
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
+    listen: String,
+    /// Where to serve PostgreSQL's wire protocol, before PostgreSQL shards
+    #[arg(long, value_name = "ADDR")]
+    pg_listen: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct Proxy {
+    /// A broker's URL
+    #[arg(long, value_name = "URL", required = true)]
+    broker: Vec<String>,
+    #[command(flatten)]
+    settings: SettingsArgs,
+    /// Where to serve HTTP
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
+    listen: String,
+}
+
+impl Serve {
+    pub async fn run(self) -> Result<()> {
+        let settings = self.shards.load()?;
+        start_logging(&settings, "info");
+        serve(&settings, &self.listen, self.pg_listen.as_deref(), |url| tracing::info!("serving on {url}")).await
+    }
+}
+
+impl Proxy {
+    pub async fn run(self) -> Result<()> {
+        let settings = self.settings.load()?;
+        start_logging(&settings, "info");
+        let (users, shutdown) = (Arc::new(Users::new(&settings)?), Shutdown::default());
+        let listener = Listener::bind(&self.listen, &users, &settings).await?;
+        let front = Front::new(&settings, users, None, shutdown.clone())?;
+        let routes = proxy::router(&self.broker, &settings)?;
+        tracing::info!("proxying on {}://{}", front.scheme(), listener.address);
+        tokio::spawn(front.serve(listener, routes));
+        shutdown.when_asked(&settings, async {}).await;
+        Ok(())
+    }
+}
+
+/// Runs until it is asked to stop. `announce` is given the URL once requests are taken.
+pub(super) async fn serve(
+    settings: &Settings,
+    address: &str,
+    wire_address: Option<&str>,
+    announce: impl FnOnce(&str),
+) -> Result<()> {
+    let (users, shutdown) = (Arc::new(Users::new(settings)?), Shutdown::default());
+    let listener = Listener::bind(address, &users, settings).await?;
+    let (ip, port) = (listener.address.ip(), listener.address.port());
+    let host =
+        if ip.is_unspecified() { gethostname::gethostname().to_string_lossy().into_owned() } else { ip.to_string() };
+    let broker = Broker::at(settings, &host, port).await?;
+    if let Some(address) = wire_address {
+        let port = pgwire::Port::new(broker.clone(), users.clone(), shutdown.clone())?;
+        let listener = Listener::bind(address, &users, settings).await?;
+        tracing::info!("serving PostgreSQL's protocol on {}", listener.address);
+        tokio::spawn(port.serve(listener));
+    }
+    let front = Front::new(settings, users, Some(broker.clone()), shutdown.clone())?;
+    announce(&format!("{}://{}", front.scheme(), listener.address));
+    tokio::spawn(front.serve(listener, http::routes(broker.clone())));
+    // A shard that is down must not keep the others' tenants waiting, so this only warns.
+    let greeter = broker.clone();
+    tokio::spawn(async move {
+        for finding in greeter.greet_shards().await.0 {
+            if let Finding::Warning(text) | Finding::Problem(text) = finding {
+                tracing::warn!("{text}");
+            }
+        }
+    });
+    shutdown.when_asked(settings, broker.settle()).await;
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! What a broker and the proxy both put before their routes: TLS, limits, access, logs, liveness and metrics.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use metrics_exporter_prometheus::PrometheusHandle;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsAcceptor;
+use tower_http::catch_panic::CatchPanicLayer;
+use tower_http::normalize_path::NormalizePath;
+use tower_http::timeout::RequestBodyTimeoutLayer;
+
+use super::{admin, error_response, guard, observe};
+use crate::access::Users;
+use crate::listen::{GREETING_TIME, Listener, Shutdown};
+use crate::{Broker, ErrorKind, Result, Settings, tls};
+
+#[derive(Clone)]
+pub(crate) struct Front {
+    pub(super) users: Arc<Users>,
+    pub(super) broker: Option<Broker>,
+    pub(super) metrics: PrometheusHandle,
+    shutdown: Shutdown,
+    tls: Option<TlsAcceptor>,
+}
+
+impl Front {
+    pub fn new(settings: &Settings, users: Arc<Users>, broker: Option<Broker>, shutdown: Shutdown) -> Result<Self> {
+        let tls = tls::server_config(settings)?.map(|config| TlsAcceptor::from(Arc::new(config)));
+        Ok(Self { users, broker, metrics: observe::install_metrics(), shutdown, tls })
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
+    pub async fn serve(self, listener: Listener, routes: Router) {
+        let panicked =
+            |_| error_response(&ErrorKind::Internal.error("Riffle failed on this request; its log says where"));
+        let router = Router::new()
+            .route("/health/live", get(admin::live))
+            .route("/metrics", get(admin::metrics))
+            .with_state(self.clone())
+            .fallback_service(routes)
+            .layer(CatchPanicLayer::custom(panicked))
+            .layer(from_fn_with_state(self.shutdown.clone(), report_draining))
+            .layer(from_fn_with_state(self.clone(), guard::admit))
+            .layer(from_fn_with_state(self.clone(), observe::observe))
+            .layer(RequestBodyTimeoutLayer::new(GREETING_TIME));
+        let service = NormalizePath::trim_trailing_slash(router);
+        let handle = |stream| {
+            let (service, tls, shutdown) = (service.clone(), self.tls.clone(), self.shutdown.clone());
+            async move {
+                let Some(tls) = tls else { return converse(stream, service, shutdown).await };
+                if let Ok(Ok(stream)) = tokio::time::timeout(GREETING_TIME, tls.accept(stream)).await {
+                    converse(stream, service, shutdown).await;
+                }
+            }
+        };
+        listener.serve(self.shutdown.clone(), handle).await;
+    }
+}
+
+/// When the client hangs up, the request's work is dropped, which cancels its statements.
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, service: NormalizePath<Router>, shutdown: Shutdown) {
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(4 * GREETING_TIME);
+    let mut connection =
+        std::pin::pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)));
+    if shutdown.closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}
+
+async fn report_draining(State(shutdown): State<Shutdown>, request: Request, next: Next) -> Response {
+    if shutdown.draining.is_cancelled() && matches!(request.uri().path(), "/health" | "/health/ready") {
+        return (axum::http::StatusCode::SERVICE_UNAVAILABLE, "DRAINING").into_response();
+    }
+    next.run(request).await
+}

@@ -1,0 +1,259 @@
+//! The routes of stored results, in StarTree's and Apache Pinot's spellings. Both reach the same results.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use futures::{TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::extract::{Params, Segment, flag};
+use super::openapi::{Failed, StoredPage};
+use super::reply::Reply;
+use super::{App, Failure};
+use crate::access::Caller;
+use crate::export::{Encoder, Format};
+use crate::settings::keys;
+use crate::store::{Metadata, ResultId, not_found};
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub(super) struct Slice {
+    /// The first row, from 0. Only `/responseStore` may leave it out.
+    offset: Option<u64>,
+    num_rows: Option<u64>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Export {
+    /// `csv`, `csv-safe` (for spreadsheets), `jsonl`, `parquet` or `arrow`.
+    #[param(example = "csv")]
+    format: Option<String>,
+    offset: Option<u64>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Whose {
+    /// Lists only the caller's own results, which any user may do.
+    #[serde(default, deserialize_with = "flag")]
+    mine: Option<bool>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub(super) struct Sweep {
+    /// Milliseconds since 1970. The default is now.
+    expired_before: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Listing {
+    result_metadata_list: Vec<Listed>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Listed {
+    request_id: String,
+    broker_id: String,
+    submission_time_ms: u64,
+    expiration_time_ms: u64,
+    /// Empty while the result is still being stored.
+    response_metadata: Vec<Files>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Files {
+    r#type: &'static str,
+    num_rows: u64,
+    data_file: String,
+    metadata_file: String,
+}
+
+/// Another user's result looks like none at all.
+async fn find(app: &App, caller: &Caller, id: &str) -> Result<Arc<Metadata>> {
+    let metadata = app.broker.store().metadata(id.parse()?).await?;
+    Some(metadata)
+        .filter(|found| !found.header.private && caller.may_touch(found.header.owner.as_ref()))
+        .ok_or_else(|| not_found(id))
+}
+
+async fn visible(app: &App, caller: &Caller, whose: &Whose) -> Result<Vec<Arc<Metadata>>> {
+    let is_own_only = whose.mine == Some(true);
+    if !is_own_only {
+        caller.check_admin()?;
+    }
+    let mut results = app.broker.store().list().await?;
+    results.retain(|result| !result.header.private && (!is_own_only || result.header.owner == caller.name));
+    Ok(results)
+}
+
+/// A page of a stored result.
+#[utoipa::path(get, path = "/responseStore/{id}/results", tag = "stored", params(("id" = String, Path), Slice), responses((status = 200, body = StoredPage), Failed))]
+pub(super) async fn page(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Segment(id): Segment,
+    Params(slice): Params<Slice>,
+) -> Result<Response, Failure> {
+    let result: ResultId = id.parse()?;
+    // A result whose query has just failed has no metadata, and reading it gives its owner the reason.
+    if let Err(error) = find(&app, &caller, &id).await
+        && !app.broker.store().failed_owner(result).is_some_and(|owner| caller.may_touch(owner.as_ref()))
+    {
+        return Err(error.into());
+    }
+    let rows = slice.num_rows.unwrap_or(app.broker.settings().number(keys::PAGE_SIZE));
+    let _admitted = app.broker.admit()?;
+    let (page, metadata) = app.broker.fetch_page(result, slice.offset.unwrap_or(0), rows).await?;
+    Ok(Reply::stored(&page, &metadata, rows))
+}
+
+/// A page of a stored result. `offset` is required.
+#[utoipa::path(get, path = "/query/{id}/results", tag = "stored", params(("id" = String, Path), Slice), responses((status = 200, body = StoredPage), Failed))]
+pub(super) async fn page_for_startree(
+    app: State<App>,
+    caller: Extension<Caller>,
+    id: Segment,
+    slice: Params<Slice>,
+) -> Result<Response, Failure> {
+    slice.0.offset.ok_or_else(|| ErrorKind::BadRequest.error("the parameter offset is required"))?;
+    page(app, caller, id, slice).await
+}
+
+/// What is known of a stored result.
+#[utoipa::path(get, path = "/responseStore/{id}", tag = "stored", params(("id" = String, Path)), responses((status = 200, body = StoredPage), Failed))]
+pub(super) async fn metadata(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Segment(id): Segment,
+) -> Result<Json<Reply>, Failure> {
+    Ok(Json(Reply::metadata(&*find(&app, &caller, &id).await?)))
+}
+
+/// What is known of a stored result, as an array of one.
+#[utoipa::path(get, path = "/query/{id}/metadata", tag = "stored", params(("id" = String, Path)), responses((status = 200, body = Vec<StoredPage>), Failed))]
+pub(super) async fn metadata_for_startree(
+    app: State<App>,
+    caller: Extension<Caller>,
+    id: Segment,
+) -> Result<Json<[Reply; 1]>, Failure> {
+    Ok(Json([metadata(app, caller, id).await?.0]))
+}
+
+/// The stored results, oldest first.
+#[utoipa::path(get, path = "/responseStore", tag = "stored", params(Whose), responses((status = 200, body = Vec<StoredPage>), Failed))]
+pub(super) async fn list(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Params(whose): Params<Whose>,
+) -> Result<Json<Vec<Reply>>, Failure> {
+    Ok(Json(visible(&app, &caller, &whose).await?.iter().map(|result| Reply::metadata(result)).collect()))
+}
+
+/// The stored results, and where their files are.
+#[utoipa::path(get, path = "/query/resultStore", tag = "stored", params(Whose), responses((status = 200, body = Listing), Failed))]
+pub(super) async fn list_for_startree(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Params(whose): Params<Whose>,
+) -> Result<Json<Listing>, Failure> {
+    let r#type = if app.broker.store().protocol() == "memory" { "memory" } else { "fs" };
+    let listed = |result: &Arc<Metadata>| {
+        let folder = result.location.trim_end_matches('/');
+        let files = |num_rows| Files {
+            r#type,
+            num_rows,
+            data_file: format!("{folder}/"),
+            metadata_file: format!("{folder}/manifest"),
+        };
+        Listed {
+            request_id: result.header.id.to_string(),
+            broker_id: result.origin.id.clone(),
+            submission_time_ms: result.submitted_ms,
+            expiration_time_ms: result.expires_ms,
+            response_metadata: result.rows.map(files).into_iter().collect(),
+        }
+    };
+    Ok(Json(Listing { result_metadata_list: visible(&app, &caller, &whose).await?.iter().map(listed).collect() }))
+}
+
+/// Deletes a stored result, and cancels its query if that is still running.
+#[utoipa::path(delete, path = "/responseStore/{id}", tag = "stored", params(("id" = String, Path)), responses((status = 200, body = String), Failed))]
+pub(super) async fn delete(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Segment(id): Segment,
+) -> Result<String, Failure> {
+    app.broker.store().delete(find(&app, &caller, &id).await?.header.id).await?;
+    Ok(format!("Query Results for {id} deleted."))
+}
+
+/// The same as `DELETE /responseStore/{id}`.
+#[utoipa::path(delete, path = "/query/resultStore/{id}", tag = "stored", params(("id" = String, Path)), responses((status = 200, body = String), Failed))]
+pub(super) async fn delete_for_startree(
+    app: State<App>,
+    caller: Extension<Caller>,
+    id: Segment,
+) -> Result<String, Failure> {
+    delete(app, caller, id).await
+}
+
+/// Deletes the results that expire before a time.
+#[utoipa::path(delete, path = "/responseStore", tag = "stored", params(Sweep), responses((status = 200, body = String), Failed))]
+pub(super) async fn sweep(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Params(sweep): Params<Sweep>,
+) -> Result<String, Failure> {
+    caller.check_admin()?;
+    Ok(format!("Deleted {} expired response(s).", app.broker.store().sweep(sweep.expired_before).await?))
+}
+
+/// Streams a stored result as a file. If it fails part of the way, the connection is cut.
+#[utoipa::path(get, path = "/query/{id}/export", tag = "stored", params(("id" = String, Path), Export), responses((status = 200, content_type = "*/*"), Failed))]
+pub(super) async fn export(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Segment(id): Segment,
+    Params(export): Params<Export>,
+) -> Result<Response, Failure> {
+    let format: Format = export.format.as_deref().unwrap_or("csv").parse()?;
+    let (store, admitted) = (app.broker.store(), app.broker.admit()?);
+    let mut metadata = find(&app, &caller, &id).await?;
+    if format.is_typed() {
+        metadata = store.complete(metadata.header.id).await?;
+    }
+    let writing = (
+        Encoder::new(format, &metadata.header.columns)?,
+        store.scan(metadata.header.id, export.offset.unwrap_or(0)).await?,
+        admitted,
+    );
+    let pieces = stream::try_unfold(Some(writing), async |writing| {
+        let Some((mut encoder, mut slices, admitted)) = writing else { return Ok::<_, Error>(None) };
+        let Some(slice) = slices.try_next().await? else { return Ok(Some((encoder.finish()?, None))) };
+        slice.rows().try_for_each(|row| encoder.push_row(row))?;
+        Ok(Some((encoder.take(), Some((encoder, slices, admitted)))))
+    });
+    let span = tracing::Span::current();
+    let pieces = pieces.inspect_err(move |error| {
+        span.in_scope(|| tracing::warn!(error = error.to_string(), "an export was cut short"))
+    });
+    let name = format!("attachment; filename=\"{id}.{}\"", format.extension());
+    Ok((
+        [(header::CONTENT_TYPE, format.content_type()), (header::CONTENT_DISPOSITION, &name)],
+        Body::from_stream(pieces),
+    )
+        .into_response())
+}

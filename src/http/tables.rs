@@ -1,0 +1,73 @@
+//! The tables and their columns, in the shapes that Pinot's controller gives them.
+
+use axum::Json;
+use axum::extract::State;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::extract::Segment;
+use super::openapi::Failed;
+use super::{App, Failure};
+use crate::row::Kind;
+use crate::sql::Dialect;
+use crate::{Column, ErrorKind, Query};
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Tables {
+    tables: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct TableSchema {
+    schema_name: String,
+    /// Every column, in the table's order.
+    dimension_field_specs: Vec<FieldSpec>,
+    metric_field_specs: Vec<FieldSpec>,
+    date_time_field_specs: Vec<FieldSpec>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct FieldSpec {
+    name: String,
+    data_type: String,
+    single_value_field: bool,
+    native_type: String,
+}
+
+/// The tables and views of the first shard.
+#[utoipa::path(get, path = "/tables", tag = "tables", responses((status = 200, body = Tables), Failed))]
+pub(super) async fn list(State(app): State<App>) -> Result<Json<Tables>, Failure> {
+    let _admitted = app.broker.admit()?;
+    Ok(Json(Tables { tables: app.broker.server(0).await?.tables }))
+}
+
+/// A table's columns.
+#[utoipa::path(get, path = "/tables/{name}/schema", tag = "tables", params(("name" = String, Path, example = "orders")), responses((status = 200, body = TableSchema), Failed))]
+pub(super) async fn schema(State(app): State<App>, Segment(name): Segment) -> Result<Json<TableSchema>, Failure> {
+    let broker = &app.broker;
+    // Only a name that a shard gave goes into SQL unquoted.
+    if broker.dialect() != Dialect::Pinot && !list(State(app.clone())).await?.tables.contains(&name) {
+        return Err(ErrorKind::UnknownTable.error(format_args!("there is no table {name}")).into());
+    }
+    let query = Query::new(broker.select_all(&name)).shards([&*broker.shards()[0].name]);
+    let spec = |column: Column| FieldSpec {
+        data_type: Column {
+            array: false,
+            kind: if column.kind == Kind::Object { Kind::String } else { column.kind },
+            ..column.clone()
+        }
+        .data_type(),
+        single_value_field: !column.array,
+        name: column.name,
+        native_type: column.native_type,
+    };
+    let fields = broker.describe(&broker.accept(&query)?).await?.0.into_iter().map(|ty| spec(ty.column)).collect();
+    Ok(Json(TableSchema {
+        schema_name: name,
+        dimension_field_specs: fields,
+        metric_field_specs: Vec::new(),
+        date_time_field_specs: Vec::new(),
+    }))
+}

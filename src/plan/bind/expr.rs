@@ -1,0 +1,279 @@
+//! Resolves the names in expressions.
+
+use std::ops::ControlFlow;
+
+use sqlparser::ast::*;
+
+use super::{Binder, Named, unsupported};
+use crate::plan::tree::{self, Col, unnested};
+use crate::sql::Dialect;
+use crate::{Error, Result};
+
+/// Values that the parser takes for columns.
+const BARE_WORDS: [&str; 7] =
+    ["current_user", "current_role", "session_user", "user", "current_schema", "true", "false"];
+const BARE_CLOCKS: [&str; 5] = ["utc_date", "utc_time", "utc_timestamp", "localtime", "localtimestamp"];
+/// MySQL functions whose first argument is a keyword.
+const KEYWORD_FIRST: [&str; 3] = ["timestampdiff", "timestampadd", "get_format"];
+
+impl Binder<'_, '_> {
+    pub(super) fn expr(&mut self, node: &mut impl VisitMut) -> Result<()> {
+        let mut resolver = Resolver { binder: self, queries: 0, aggregates: 0 };
+        VisitMut::visit(node, &mut resolver).break_value().map_or(Ok(()), Err)
+    }
+
+    /// A bare name means an output before a column. An item that is an output becomes its position.
+    pub(super) fn order_item(&mut self, item: &mut Expr, outputs: &[Named]) -> Result<()> {
+        if let Expr::Collate { expr: inner, .. } = item
+            && self.context.dialect == Dialect::Sqlite
+            && let Some(index) = tree::ordinal_of(inner).or_else(|| self.output_named(inner, outputs))
+        {
+            **inner = tree::enclosed(&outputs[index].expr);
+            return Ok(());
+        }
+        match tree::ordinal_of(item).or_else(|| self.output_named(item, outputs)) {
+            Some(index) => *item = tree::ordinal(index),
+            None => {
+                self.expr(item)?;
+                if let Some(index) = outputs.iter().position(|output| unnested(&output.expr) == unnested(item)) {
+                    *item = tree::ordinal(index);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A bare name means a column before an output.
+    pub(super) fn group_item(&mut self, item: &mut Expr, outputs: &[Named]) -> Result<()> {
+        match item {
+            Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => {
+                sets.iter_mut().flatten().try_for_each(|member| self.group_item(member, outputs))
+            }
+            Expr::Identifier(name) if self.find(&self.scopes[self.scopes.len() - 1].columns, name).is_some() => {
+                self.expr(item)
+            }
+            _ => self.order_item(item, outputs),
+        }
+    }
+
+    fn output_named(&self, item: &Expr, outputs: &[Named]) -> Option<usize> {
+        let Expr::Identifier(name) = unnested(item) else { return None };
+        let mut matches = (0..outputs.len()).filter(|index| self.find(&outputs[*index..=*index], name).is_some());
+        // MySQL and SQLite take an alias before a column that happens to have its name.
+        let is_alias = |index: &usize| {
+            let field = Col::of(&outputs[*index].expr).and_then(|col| self.context.field(&col).cloned());
+            field.is_none_or(|field| field.name != outputs[*index].name)
+        };
+        matches.clone().find(is_alias).or_else(|| matches.next())
+    }
+
+    pub(super) fn find<'n>(&self, among: &'n [Named], name: &Ident) -> Option<&'n Named> {
+        let (dialect, wanted) = (self.context.dialect, self.context.dialect.fold(name));
+        let matching =
+            among.iter().filter(|named| named.name.as_ref().is_some_and(|name| dialect.same_name(name, &wanted)));
+        matching.min_by_key(|named| named.hidden)
+    }
+
+    pub(super) fn relation_named(&self, name: Option<&Ident>) -> Option<String> {
+        self.relations_named(name?).next()
+    }
+
+    fn relations_named(&self, name: &Ident) -> impl Iterator<Item = String> {
+        let (dialect, wanted) = (self.context.dialect, self.context.dialect.fold(name));
+        let all = self.scopes.iter().rev().flat_map(|scope| &scope.relations);
+        all.filter(move |(name, _)| dialect.same_name(name, &wanted)).map(|(_, id)| id.clone())
+    }
+
+    fn column(&mut self, name: &Ident, in_aggregate: bool) -> Result<Expr> {
+        let found = self.scopes.iter().rev().find_map(|scope| {
+            let (column, alias) = (self.find(&scope.columns, name), self.find(&scope.aliases, name));
+            if scope.aliases_first && !in_aggregate { alias.or(column) } else { column.or(alias) }
+        });
+        if let Some(expr) = found.map(|named| tree::enclosed(&named.expr)) {
+            return self.charge(&expr).map(|()| expr);
+        }
+        let is_among = |words: &[&str]| {
+            name.quote_style.is_none() && words.iter().any(|word| word.eq_ignore_ascii_case(&name.value))
+        };
+        match self.context.dialect {
+            _ if is_among(&BARE_WORDS) => Ok(tree::verbatim(name)),
+            Dialect::MySql if is_among(&BARE_CLOCKS) => Ok(tree::call(&name.value, Vec::new())),
+            Dialect::Sqlite if name.quote_style == Some('"') => Ok(tree::verbatim(name)),
+            _ => self.whole_row(name),
+        }
+    }
+
+    fn whole_row(&self, name: &Ident) -> Result<Expr> {
+        let keeps_its_names = |id: &String| {
+            let fields = &self.context.relations[id].fields;
+            fields
+                .iter()
+                .all(|field| field.name.as_ref().is_some_and(|name| Dialect::Postgres.quote(name) == field.sql))
+        };
+        let id = self
+            .relation_named(Some(name))
+            .filter(keeps_its_names)
+            .filter(|_| self.context.dialect == Dialect::Postgres);
+        id.map(|id| Col::new(&id, "*").value())
+            .ok_or_else(|| unsupported(format_args!("the name {name}, which it cannot resolve")))
+    }
+
+    /// A schema before the table adds nothing, unless two tables share a name, and then this refuses.
+    fn qualified(&self, parts: &[Ident]) -> Result<Expr> {
+        let refusal =
+            || unsupported(format_args!("the name {}, which it cannot resolve", ObjectName::from(parts.to_vec())));
+        let [.., relation, name] = parts else { return Err(refusal()) };
+        let mut found = self.relations_named(relation).filter_map(|id| self.find(&self.columns_of(&id), name).cloned());
+        found.next().filter(|_| parts.len() == 2 || found.next().is_none()).map(|named| named.expr).ok_or_else(refusal)
+    }
+
+    /// The name that the engine gives an output with no alias, as far as a query could refer to it.
+    pub(super) fn implied_name(&self, expr: &Expr) -> Option<String> {
+        let dialect = self.context.dialect;
+        match expr {
+            Expr::Identifier(name) => Some(dialect.fold(name)),
+            Expr::CompoundIdentifier(parts) => parts.last().map(|name| dialect.fold(name)),
+            Expr::Nested(inner) => self.implied_name(inner),
+            _ if dialect != Dialect::Postgres => None,
+            Expr::Cast { expr, .. } | Expr::Collate { expr, .. } => self.implied_name(expr),
+            Expr::Function(call) => Some(self.context.function_name(&call.name)),
+            Expr::Case { else_result, .. } => else_result.as_ref().and_then(|expr| self.implied_name(expr)),
+            Expr::Subquery(query) => match query.body.as_select()?.projection.first()? {
+                SelectItem::UnnamedExpr(expr) => self.implied_name(expr),
+                SelectItem::ExprWithAlias { alias, .. } => Some(dialect.fold(alias)),
+                _ => None,
+            },
+            Expr::Extract { .. }
+            | Expr::Substring { .. }
+            | Expr::Floor { .. }
+            | Expr::Ceil { .. }
+            | Expr::Position { .. } => expr.to_string().split('(').next().map(str::to_lowercase),
+            _ => None,
+        }
+    }
+}
+
+struct Resolver<'r, 'b, 'a> {
+    binder: &'r mut Binder<'b, 'a>,
+    /// Subqueries are bound whole when they are entered, so nothing inside one is touched again.
+    queries: usize,
+    aggregates: usize,
+}
+
+impl Resolver<'_, '_, '_> {
+    /// Hides the words that look like columns and are not.
+    fn enter(&mut self, expr: &mut Expr) -> Result<()> {
+        match expr {
+            Expr::Function(call) => {
+                self.aggregates += usize::from(self.binder.context.is_aggregate(call));
+                let name = self.binder.context.function_name(&call.name);
+                let FunctionArguments::List(list) = &mut call.args else { return Ok(()) };
+                for (index, arg) in list.args.iter_mut().enumerate() {
+                    match arg {
+                        FunctionArg::ExprNamed { name: name @ Expr::Identifier(_), .. } => {
+                            *name = tree::verbatim(&name)
+                        }
+                        FunctionArg::Unnamed(FunctionArgExpr::Expr(unit))
+                            if index == 0 && KEYWORD_FIRST.contains(&name.as_str()) =>
+                        {
+                            *unit = tree::verbatim(&unit);
+                        }
+                        _ => {}
+                    }
+                }
+            }
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                // The parser reads `t.tags[1]` as the field tags of t.
+                while let (Expr::Identifier(relation), Some(AccessExpr::Dot(Expr::Identifier(name)))) =
+                    (&**root, access_chain.first())
+                {
+                    **root = Expr::CompoundIdentifier(vec![relation.clone(), name.clone()]);
+                    access_chain.remove(0);
+                }
+                for access in access_chain {
+                    if let AccessExpr::Dot(field) = access {
+                        *field = tree::verbatim(&field);
+                    }
+                }
+            }
+            Expr::MatchAgainst { .. } => {
+                return Err(unsupported("MATCH, whose scores depend on each shard's other rows"));
+            }
+            Expr::Wildcard(_)
+            | Expr::QualifiedWildcard(..)
+            | Expr::Lambda(_)
+            | Expr::In { target: InTarget::Table { .. }, .. } => {
+                return Err(unsupported(expr));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn leave(&mut self, expr: &mut Expr) -> Result<()> {
+        match expr {
+            Expr::Identifier(name) => *expr = self.binder.column(name, self.aggregates > 0)?,
+            Expr::CompoundIdentifier(parts) => *expr = self.binder.qualified(parts)?,
+            Expr::Function(call) => self.leave_call(call)?,
+            // Field access needs the parentheses that other uses of a column may drop.
+            Expr::CompoundFieldAccess { root, access_chain }
+                if matches!(access_chain.first(), Some(AccessExpr::Dot(_))) =>
+            {
+                **root = Expr::Nested(root.clone());
+            }
+            Expr::Nested(inner) if Col::of(inner).is_some() => *expr = (**inner).clone(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn leave_call(&mut self, call: &mut Function) -> Result<()> {
+        let is_row = self.binder.context.function_name(&call.name) == "row";
+        if let FunctionArguments::List(list) = &mut call.args {
+            for arg in &mut list.args {
+                if let FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(name)) = arg {
+                    let relation = name.0.last().and_then(|part| part.as_ident()).filter(|_| !is_row);
+                    let row = self.binder.whole_row(relation.ok_or_else(|| unsupported(format_args!("{name}.*")))?)?;
+                    *arg = FunctionArg::Unnamed(FunctionArgExpr::Expr(row));
+                }
+            }
+        }
+        if self.binder.context.is_aggregate(call) {
+            self.aggregates -= 1;
+            let own = self.binder.scopes.last().map(|scope| &scope.relations[..]).unwrap_or_default();
+            let columns = tree::free_columns(call);
+            if !columns.is_empty() && !columns.iter().any(|col| own.iter().any(|(_, id)| *id == col.relation)) {
+                return Err(unsupported(format_args!(
+                    "{call} in a subquery, where it aggregates the outer query's rows"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn flow(outcome: Result<()>) -> ControlFlow<Error> {
+    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+impl VisitorMut for Resolver<'_, '_, '_> {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        self.queries += 1;
+        flow(if self.queries == 1 { self.binder.query(query, false).map(drop) } else { Ok(()) })
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        self.queries -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        flow(if self.queries == 0 { self.enter(expr) } else { Ok(()) })
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        flow(if self.queries == 0 { self.leave(expr) } else { Ok(()) })
+    }
+}

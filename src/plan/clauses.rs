@@ -1,0 +1,221 @@
+//! The clauses of a bound SELECT, as lists that are easy to go through.
+
+use sqlparser::ast::*;
+
+use super::tree::{self, Col, unnested};
+
+pub(super) fn outputs(select: &Select) -> Vec<&Expr> {
+    let expr = |item| match item {
+        &SelectItem::ExprWithAlias { ref expr, .. } => Some(expr),
+        _ => None,
+    };
+    select.projection.iter().filter_map(expr).collect()
+}
+
+pub(super) fn output_aliases(body: &SetExpr) -> Vec<String> {
+    let alias = |item: &SelectItem| match item {
+        SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
+        _ => None,
+    };
+    match body {
+        SetExpr::Select(select) => select.projection.iter().filter_map(alias).collect(),
+        SetExpr::Query(query) => output_aliases(&query.body),
+        SetExpr::SetOperation { left, .. } => output_aliases(left),
+        _ => Vec::new(),
+    }
+}
+
+/// What an ORDER BY or GROUP BY item stands for.
+pub(super) fn resolved<'a>(select: &'a Select, item: &'a Expr) -> &'a Expr {
+    unnested(tree::ordinal_of(item).and_then(|index| outputs(select).get(index).copied()).unwrap_or(item))
+}
+
+pub(super) fn order_by(query: &Query) -> &[OrderByExpr] {
+    match &query.order_by {
+        Some(OrderBy { kind: OrderByKind::Expressions(items), .. }) => items,
+        _ => &[],
+    }
+}
+
+pub(super) fn take_order_by(query: &mut Query) -> Vec<OrderByExpr> {
+    match query.order_by.take() {
+        Some(OrderBy { kind: OrderByKind::Expressions(items), .. }) => items,
+        _ => Vec::new(),
+    }
+}
+
+pub(super) fn set_order_by(query: &mut Query, items: Vec<OrderByExpr>) {
+    query.order_by =
+        (!items.is_empty()).then_some(OrderBy { kind: OrderByKind::Expressions(items), interpolate: None });
+}
+
+pub(super) fn is_limited(query: &Query) -> bool {
+    query.limit_clause.is_some() || query.fetch.is_some()
+}
+
+pub(super) fn is_distinct(select: &Select) -> bool {
+    matches!(select.distinct, Some(Distinct::Distinct | Distinct::On(_)))
+}
+
+/// The grouping expressions, and whether some rows are grouped by only a few of them, as with ROLLUP.
+pub(super) fn grouping(select: &Select) -> (Vec<&Expr>, bool) {
+    let GroupByExpr::Expressions(items, modifiers) = &select.group_by else { return (Vec::new(), true) };
+    let (mut exprs, mut has_sets) = (Vec::new(), !modifiers.is_empty());
+    for item in items {
+        match item {
+            Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => {
+                exprs.extend(sets.iter().flatten());
+                has_sets = true;
+            }
+            Expr::Tuple(members) => {
+                exprs.extend(members);
+                has_sets |= members.is_empty();
+            }
+            _ => exprs.push(item),
+        }
+    }
+    (exprs.into_iter().map(|item| resolved(select, item)).collect(), has_sets)
+}
+
+/// Every expression that is evaluated after FROM and WHERE. While a query is split, its ORDER BY is in `sort_by`.
+pub(super) fn after_where(select: &Select) -> Vec<&Expr> {
+    let mut exprs = outputs(select);
+    exprs.extend(grouping(select).0);
+    exprs.extend(select.having.iter().chain(select.sort_by.iter().map(|item| &item.expr)));
+    if let Some(Distinct::On(items)) = &select.distinct {
+        exprs.extend(items);
+    }
+    for NamedWindowDefinition(_, window) in &select.named_window {
+        if let NamedWindowExpr::WindowSpec(spec) = window {
+            exprs.extend(spec.partition_by.iter().chain(spec.order_by.iter().map(|item| &item.expr)));
+        }
+    }
+    exprs
+}
+
+pub(super) fn windows(select: &Select) -> Vec<WindowType> {
+    let mut found = Vec::new();
+    for expr in after_where(select) {
+        tree::walk(expr, |expr, depth| match expr {
+            Expr::Function(Function { over: Some(window), .. }) if depth == 0 => found.push(window.clone()),
+            _ => {}
+        });
+    }
+    found
+}
+
+/// The terms of an AND. Where the parser's idea of precedence might not be the engine's, the condition stays whole.
+pub(super) fn conjuncts(condition: &Expr) -> Vec<&Expr> {
+    let (mut terms, mut open) = (Vec::new(), vec![condition]);
+    while let Some(expr) = open.pop() {
+        match expr {
+            Expr::BinaryOp { left, op: BinaryOperator::And, right } => open.extend([&**right, &**left]),
+            term => terms.push(term),
+        }
+    }
+    if terms.len() > 1 && terms.iter().any(|term| has_loose_or(term)) {
+        return vec![condition];
+    }
+    let opened = |term| match term {
+        &Expr::Nested(ref inner) => conjuncts(inner),
+        _ => vec![term],
+    };
+    terms.into_iter().flat_map(opened).collect()
+}
+
+/// Whether the printed term has an OR, or MySQL's XOR or `||`, outside all parentheses.
+fn has_loose_or(term: &Expr) -> bool {
+    let mut depth = 0;
+    term.to_string().split(' ').any(|word| {
+        depth += word.matches('(').count() as isize - word.matches(')').count() as isize;
+        depth += isize::from(word == "CASE") - isize::from(word == "END");
+        depth <= 0 && matches!(word, "OR" | "XOR" | "||")
+    })
+}
+
+pub(super) fn conjunction(terms: impl IntoIterator<Item = Expr>) -> Option<Expr> {
+    let and = |left, right| Expr::BinaryOp { left: Box::new(left), op: BinaryOperator::And, right: Box::new(right) };
+    terms.into_iter().map(|term| tree::enclosed(&term)).reduce(and)
+}
+
+pub(super) fn filters(select: &Select) -> Vec<&Expr> {
+    select.selection.iter().flat_map(conjuncts).collect()
+}
+
+pub(super) fn equated(term: &Expr) -> Option<(&Expr, &Expr)> {
+    match unnested(term) {
+        Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => Some((unnested(left), unnested(right))),
+        _ => None,
+    }
+}
+
+pub(super) fn equated_columns(term: &Expr) -> Option<(Col, Col)> {
+    equated(term).and_then(|(left, right)| Col::of(left).zip(Col::of(right)))
+}
+
+/// Which sides of a join keep their unmatched rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Keeps {
+    Neither,
+    Left,
+    Right,
+    Both,
+}
+
+/// Nothing for the joins of other dialects, which binding refuses.
+pub(super) fn join_parts(operator: &mut JoinOperator) -> Option<(Keeps, &mut JoinConstraint)> {
+    use JoinOperator::*;
+    match operator {
+        Join(on) | Inner(on) | CrossJoin(on) | StraightJoin(on) => Some((Keeps::Neither, on)),
+        Left(on) | LeftOuter(on) => Some((Keeps::Left, on)),
+        Right(on) | RightOuter(on) => Some((Keeps::Right, on)),
+        FullOuter(on) => Some((Keeps::Both, on)),
+        _ => None,
+    }
+}
+
+/// A bound join's kind, and the terms of its condition.
+pub(super) fn join_terms(join: &Join) -> (Keeps, Vec<Expr>) {
+    match join_parts(&mut join.join_operator.clone()) {
+        Some((keeps, JoinConstraint::On(condition))) => (keeps, conjuncts(condition).into_iter().cloned().collect()),
+        Some((keeps, _)) => (keeps, Vec::new()),
+        None => (Keeps::Both, Vec::new()),
+    }
+}
+
+/// The tables, derived tables and functions of a FROM clause, and its joins, in order.
+pub(super) fn leaves_and_joins(from: &[TableWithJoins]) -> (Vec<&TableFactor>, Vec<&Join>) {
+    let (mut leaves, mut joins) = (Vec::new(), Vec::new());
+    for chain in from {
+        joins.extend(&chain.joins);
+        for factor in [&chain.relation].into_iter().chain(chain.joins.iter().map(|join| &join.relation)) {
+            if let TableFactor::NestedJoin { table_with_joins, .. } = factor {
+                let (inner_leaves, inner_joins) = leaves_and_joins(std::slice::from_ref(table_with_joins));
+                leaves.extend(inner_leaves);
+                joins.extend(inner_joins);
+            } else {
+                leaves.push(factor);
+            }
+        }
+    }
+    (leaves, joins)
+}
+
+pub(super) fn leaves_mut(from: &mut [TableWithJoins]) -> Vec<&mut TableFactor> {
+    let mut leaves = Vec::new();
+    for chain in from {
+        for factor in [&mut chain.relation].into_iter().chain(chain.joins.iter_mut().map(|join| &mut join.relation)) {
+            match factor {
+                TableFactor::NestedJoin { table_with_joins, .. } => {
+                    leaves.extend(leaves_mut(std::slice::from_mut(table_with_joins)))
+                }
+                leaf => leaves.push(leaf),
+            }
+        }
+    }
+    leaves
+}
+
+pub(super) fn leaf_ids(from: &[TableWithJoins]) -> Vec<String> {
+    leaves_and_joins(from).0.into_iter().filter_map(tree::relation_id).collect()
+}

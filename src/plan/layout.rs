@@ -1,0 +1,88 @@
+//! What the operator has declared about how rows are spread over the shards.
+
+use crate::error::fail;
+use crate::settings::{keys, parse_flag, parse_parent};
+use crate::sql::Table;
+use crate::{Result, Settings};
+
+/// A chain of parents longer than this is a loop.
+const MAX_GENERATIONS: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Layout {
+    replicated: Vec<String>,
+    shard_keys: Vec<Place>,
+    parents: Vec<(Place, Place)>,
+    pure_functions: Vec<String>,
+}
+
+/// A table and one of its columns, in lower case.
+type Place = (String, String);
+
+impl Layout {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let place = |table: &str, column: &str| (table.to_lowercase(), column.to_lowercase());
+        let flagged = |key| {
+            let members = settings.family(key).filter(|(_, value)| parse_flag(value) == Some(true));
+            members.map(|(name, _)| name.to_lowercase()).collect::<Vec<_>>()
+        };
+        let parent =
+            |(table, value)| parse_parent(value).map(|[column, other, key]| (place(table, column), place(other, key)));
+        let layout = Self {
+            replicated: flagged(keys::REPLICATED),
+            shard_keys: settings.family(keys::SHARD_KEY).map(|(table, column)| place(table, column)).collect(),
+            parents: settings.family(keys::PARENT).filter_map(parent).collect(),
+            pure_functions: flagged(keys::PURE_FUNCTION),
+        };
+        if let Some((table, _)) = layout.places().find(|(table, _)| layout.replicated.contains(table)) {
+            fail!(Settings, "{table} is declared replicated, so it cannot have a shardKey or a parent, or be a parent");
+        }
+        Ok(layout)
+    }
+
+    /// The tables that the settings name.
+    pub fn tables(&self) -> impl Iterator<Item = &String> {
+        self.replicated.iter().chain(self.places().map(|(table, _)| table))
+    }
+
+    pub fn is_replicated(&self, table: &Table) -> bool {
+        self.replicated.iter().any(|name| is_named(table, name))
+    }
+
+    pub(super) fn is_pure(&self, function: &str) -> bool {
+        self.pure_functions.contains(&function.to_lowercase())
+    }
+
+    /// The columns whose value decides a row's shard, each with the name of the rule that it follows.
+    pub fn pins(&self, table: &Table) -> Result<Vec<(usize, String)>> {
+        let mut pins = Vec::new();
+        for place in self.places().filter(|(name, _)| is_named(table, name)) {
+            let Some(column) = table.columns.iter().position(|column| column.name.to_lowercase() == place.1) else {
+                fail!(Settings, "the settings place rows by {}.{}, but there is no such column", place.0, place.1);
+            };
+            pins.push((column, self.rule(place)));
+        }
+        Ok(pins)
+    }
+
+    fn places(&self) -> impl Iterator<Item = &Place> {
+        self.shard_keys.iter().chain(self.parents.iter().flat_map(|(child, parent)| [child, parent]))
+    }
+
+    /// All shard keys follow one rule, and a child follows its parent's.
+    fn rule<'a>(&'a self, place: &'a Place) -> String {
+        let parent = |place: &&Place| self.parents.iter().find(|(child, _)| child == *place).map(|(_, parent)| parent);
+        let line: Vec<&Place> = std::iter::successors(Some(place), parent).take(MAX_GENERATIONS).collect();
+        match line.last() {
+            Some((table, column)) if !line.iter().any(|place| self.shard_keys.contains(place)) => {
+                format!("{table}.{column}")
+            }
+            _ => "shardKey".to_owned(),
+        }
+    }
+}
+
+fn is_named(table: &Table, declared: &str) -> bool {
+    let name = table.name.name.to_lowercase();
+    (table.name.schema.is_none() && name == declared) || format!("{}.{name}", table.schema.to_lowercase()) == declared
+}

@@ -1,0 +1,257 @@
+//! Gives a query a total order, and takes it apart into the pieces that its statements are written from.
+
+use sqlparser::ast::*;
+
+use super::context::Context;
+use super::tree::{self, Col, unnested};
+use super::{clauses, write};
+use crate::Result;
+use crate::error::fail;
+use crate::sql::{Dialect, Sorting, Type, Volatility, column_name};
+
+/// More sort keys than this make a sort slow, and the digest settles what they leave.
+const MOST_OUTPUT_KEYS: usize = 4;
+const WRAPPED: &str = "riffle_rows";
+
+/// `SELECT outputs FROM from WHERE filter ORDER BY keys`, as templates.
+#[derive(Clone, Debug)]
+pub(crate) struct Ordered {
+    pub(super) outputs: Vec<String>,
+    pub(super) keys: Vec<SortKey>,
+    /// If not, the last key is a digest of the row.
+    pub unique: bool,
+    pub(super) from: String,
+    /// `from` for statements that read only keys.
+    pub(super) probe_from: String,
+    pub(super) filter: Option<String>,
+    /// When probes read one table, the index that would give their order.
+    pub wanted_index: Option<String>,
+    /// The worst volatility among the keys.
+    pub(super) key_volatility: Volatility,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct SortKey {
+    pub expr: String,
+    pub descending: bool,
+    pub nulls_first: bool,
+    pub nullable: bool,
+}
+
+/// A total order over a SELECT's outputs, to some of which it has been added.
+pub(super) struct OutputOrder {
+    width: usize,
+    keys: Vec<SortKey>,
+    /// The outputs to make a digest of, if the keys leave ties.
+    digested: Option<Vec<usize>>,
+    key_volatility: Volatility,
+}
+
+struct Keys {
+    exprs: Vec<Expr>,
+    keys: Vec<SortKey>,
+    unique: bool,
+}
+
+impl Context<'_> {
+    /// For a query with no LIMIT, whose body is a SELECT.
+    pub fn ordered(&self, query: &Query) -> Result<Ordered> {
+        let mut query = query.clone();
+        let select = with_order(&query);
+        let Keys { exprs, mut keys, unique } = self.sort_keys(&select)?;
+        let key_volatility = self.volatility(&exprs);
+        if !self.is_plain(&select) || key_volatility == Volatility::Random {
+            let order = self.order_outputs(&mut query, &[])?;
+            return Ok(order.over(self.dialect, &query));
+        }
+        let outputs: Vec<Expr> = clauses::outputs(&select).into_iter().map(tree::enclosed).collect();
+        let mut read = exprs.clone();
+        if !unique {
+            read.extend(outputs.iter().filter(|output| self.volatility(*output) == Volatility::Pure).cloned());
+            let values = read
+                .iter()
+                .map(|expr| tree::enclosed(expr).to_string())
+                .filter(|text| !text.contains(write::marker::TOTAL));
+            keys.push(digest_key(self.dialect, values.collect()));
+        }
+        let probe_from = self.without_idle_joins(&select, &read);
+        let list = |from: &[TableWithJoins]| from.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        Ok(Ordered {
+            outputs: outputs.iter().map(ToString::to_string).collect(),
+            wanted_index: self.wanted_index(&probe_from, &keys).filter(|_| unique),
+            keys,
+            unique,
+            from: list(&select.from),
+            probe_from: list(&probe_from),
+            filter: select.selection.as_ref().map(|filter| tree::enclosed(filter).to_string()),
+            key_volatility,
+        })
+    }
+
+    /// Whether each row of FROM that passes WHERE gives one row, whatever the others are.
+    pub fn is_plain(&self, select: &Select) -> bool {
+        let looks_across =
+            self.is_grouped(select) || clauses::is_distinct(select) || !clauses::windows(select).is_empty();
+        !looks_across && !self.multiplies_rows(select) && !select.from.is_empty()
+    }
+
+    /// Makes every key an output, so that the order can be applied from outside. Rows with no key are first ordered by
+    /// their outputs, as far as `types` says that those can be sorted.
+    pub fn order_outputs(&self, query: &mut Query, types: &[Type]) -> Result<OutputOrder> {
+        let ordered = with_order(query);
+        let Keys { exprs, mut keys, unique } = self.sort_keys(&ordered)?;
+        let mut outputs: Vec<Expr> =
+            clauses::outputs(&ordered).into_iter().map(|expr| unnested(expr).clone()).collect();
+        let width = outputs.len();
+        for (key, expr) in keys.iter_mut().zip(&exprs) {
+            let index = outputs.iter().position(|output| output == expr).unwrap_or(outputs.len());
+            if index == outputs.len() {
+                let mut rest = expr.clone();
+                tree::rewrite(&mut rest, |part, _| {
+                    if outputs[..width].contains(part) {
+                        *part = tree::verbatim("");
+                    }
+                });
+                let is_of_outputs = tree::free_columns(&rest).is_empty()
+                    && !self.has_aggregate(&rest)
+                    && self.volatility(&rest) != Volatility::Random;
+                if ordered.distinct == Some(Distinct::Distinct) && !is_of_outputs {
+                    fail!(
+                        Unsupported,
+                        "with DISTINCT, the order of {} is undefined: select it too",
+                        tree::readable(&key.expr)
+                    );
+                }
+                outputs.push(expr.clone());
+            }
+            key.expr = wrapped_column(index);
+        }
+        let is_steady = |index: &usize| {
+            self.volatility(&outputs[*index]) == Volatility::Pure
+                && !outputs[*index].to_string().contains(write::marker::TOTAL)
+        };
+        let digested: Option<Vec<usize>> = (!unique).then(|| (0..outputs.len()).filter(is_steady).collect());
+        let is_sortable = |index: &&usize| types.get(**index).is_some_and(|ty| ty.sorting != Sorting::Unknown);
+        for index in digested.iter().flatten().filter(is_sortable).take(MOST_OUTPUT_KEYS) {
+            keys.push(ascending(self.dialect, wrapped_column(*index), true));
+        }
+        if let SetExpr::Select(select) = &mut *query.body {
+            select.projection =
+                outputs.into_iter().enumerate().map(|(index, expr)| tree::item(expr, column_name(index))).collect();
+        }
+        if !clauses::is_limited(query) && !matches!(ordered.distinct, Some(Distinct::On(_))) {
+            query.order_by = None;
+        }
+        Ok(OutputOrder { width, keys, digested, key_volatility: self.volatility(&exprs) })
+    }
+
+    fn sort_keys(&self, select: &Select) -> Result<Keys> {
+        let (mut exprs, mut keys) = (Vec::new(), Vec::new());
+        let makes_nulls =
+            clauses::grouping(select).1 || (clauses::grouping(select).0.is_empty() && self.is_grouped(select));
+        let key = |expr: &Expr, descending: bool, nulls_first: Option<bool>| SortKey {
+            expr: tree::enclosed(expr).to_string(),
+            descending,
+            nulls_first: nulls_first.unwrap_or(self.dialect.nulls_first(descending)),
+            nullable: makes_nulls || !Col::of(expr).is_some_and(|col| self.is_never_null(&col)),
+        };
+        for item in &select.sort_by {
+            let expr = clauses::resolved(select, &item.expr);
+            if matches!(item.options.sort, Some(OrderBySort::Using(_))) {
+                fail!(Unsupported, "Riffle cannot split a query with ORDER BY ... USING");
+            }
+            if !exprs.contains(expr) && !self.is_constant(expr) {
+                keys.push(key(expr, item.options.sort == Some(OrderBySort::Desc), item.options.nulls_first));
+                exprs.push(expr.clone());
+            }
+        }
+        // One direction throughout lets one index serve the order.
+        let descending = keys.last().is_some_and(|key| key.descending);
+        let tie_break = self.tie_break(select, &exprs);
+        for expr in tie_break.iter().flatten() {
+            keys.push(key(expr, descending, None));
+            exprs.push(expr.clone());
+        }
+        Ok(Keys { exprs, keys, unique: tie_break.is_some() })
+    }
+
+    /// It orders nothing, and as a key a number would be read as a position.
+    fn is_constant(&self, expr: &Expr) -> bool {
+        let varies = |expr: &Expr, _| {
+            matches!(expr, Expr::CompoundIdentifier(_) | Expr::Function(_) | Expr::Subquery(_) | Expr::Exists { .. })
+        };
+        !tree::any(expr, varies)
+    }
+
+    fn wanted_index(&self, from: &[TableWithJoins], keys: &[SortKey]) -> Option<String> {
+        let (leaves, _) = clauses::leaves_and_joins(from);
+        let [leaf @ TableFactor::Table { name, .. }] = leaves[..] else { return None };
+        let id = tree::relation_id(leaf)?;
+        let table = self.relations.get(&id)?.table?;
+        let unqualified =
+            |key: &SortKey| SortKey { expr: tree::readable(&key.expr.replace(&format!("{id}."), "")), ..key.clone() };
+        let is_rowid = |key: &SortKey| {
+            table.columns.iter().any(|column| column.hidden && self.dialect.quote(&column.name) == key.expr)
+        };
+        let keys: Vec<SortKey> = keys.iter().map(unqualified).filter(|key| !is_rowid(key)).collect();
+        let label = self.dialect.quote(&format!("{}_paging", table.name.name));
+        Some(format!("CREATE INDEX {label} ON {name} ({})", write::order_list(self.dialect, &keys)))
+    }
+}
+
+impl OutputOrder {
+    /// Orders the rows of `query`, which is the one that this order was made for, however it has been split since.
+    pub fn over(mut self, dialect: Dialect, query: &Query) -> Ordered {
+        let unique = self.digested.is_none();
+        self.keys.extend(
+            self.digested.map(|outputs| digest_key(dialect, outputs.into_iter().map(wrapped_column).collect())),
+        );
+        // A LIMIT stops the engine from merging the query into the outer one, which would draw each random key twice.
+        let is_fenced = self.key_volatility == Volatility::Random && !clauses::is_limited(query);
+        let fence = if is_fenced { format!(" LIMIT {} OFFSET 0", i64::MAX) } else { String::new() };
+        let from = format!("({query}{fence}) AS {WRAPPED}");
+        Ordered {
+            outputs: (0..self.width).map(wrapped_column).collect(),
+            keys: self.keys,
+            unique,
+            probe_from: from.clone(),
+            from,
+            filter: None,
+            wanted_index: None,
+            key_volatility: self.key_volatility,
+        }
+    }
+}
+
+/// The query's SELECT, with the ORDER BY in its `sort_by`.
+pub(super) fn with_order(query: &Query) -> Select {
+    let select = query.body.as_select().expect("binding makes every ordered query a SELECT");
+    Select { sort_by: clauses::order_by(query).to_vec(), ..select.clone() }
+}
+
+fn wrapped_column(index: usize) -> String {
+    format!("{WRAPPED}.{}", column_name(index))
+}
+
+fn ascending(dialect: Dialect, expr: String, nullable: bool) -> SortKey {
+    SortKey { expr, descending: false, nulls_first: dialect.nulls_first(false), nullable }
+}
+
+/// Bytes that differ for any two different rows, whatever their types and collations.
+fn digest_key(dialect: Dialect, mut values: Vec<String>) -> SortKey {
+    values.push("0".to_owned());
+    let expr = match dialect {
+        Dialect::MySql => {
+            // A FLOAT's own text has only six digits.
+            let hashed = |value: &String| {
+                format!(
+                    "COALESCE(SHA2({value}, 224), ''), IF(CHAR_LENGTH({value}) < 16 AND COERCIBILITY({value}) = 5, CAST({value} AS DOUBLE), '')"
+                )
+            };
+            format!("UNHEX(SHA2(CONCAT_WS(',', {}), 224))", values.iter().map(hashed).collect::<Vec<_>>().join(", "))
+        }
+        Dialect::Sqlite => format!("riffle_digest({})", values.join(", ")),
+        Dialect::Postgres | Dialect::Pinot => format!("sha224(textsend(CAST(ROW({}) AS text)))", values.join(", ")),
+    };
+    ascending(dialect, expr, false)
+}

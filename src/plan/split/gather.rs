@@ -1,0 +1,219 @@
+//! Replaces the sharded relations of a FROM clause with parts that hold only the rows and columns it needs.
+
+use sqlparser::ast::*;
+
+use super::Splitter;
+use crate::plan::clauses::{self, Keeps};
+use crate::plan::tree::{self, Col, unnested};
+use crate::plan::write::{Narrowing, PartSource, Scatter};
+use crate::sql::Volatility;
+
+/// Relations that are fetched together, as one part.
+struct Unit {
+    name: String,
+    from: Vec<TableWithJoins>,
+    filters: Vec<Expr>,
+    /// Conditions that its rows must meet, but that read other relations too.
+    links: Vec<Expr>,
+}
+
+impl Splitter<'_, '_> {
+    pub(super) fn gather(&mut self, select: &mut Select) {
+        let mut terms: Vec<Expr> = clauses::filters(select).into_iter().cloned().collect();
+        let mut units = match self.whole_from(select, &terms) {
+            Some(unit) => vec![unit],
+            None => {
+                self.split_derived_tables(select);
+                let (_, joins) = clauses::leaves_and_joins(&select.from);
+                let joins: Vec<(Keeps, Vec<Expr>)> = joins.into_iter().map(clauses::join_terms).collect();
+                if joins.iter().all(|(keeps, _)| *keeps == Keeps::Neither) {
+                    terms.extend(joins.into_iter().flat_map(|(_, on)| on));
+                    self.tied_groups(select, &terms)
+                } else {
+                    self.single_leaves(select)
+                }
+            }
+        };
+        // A filter on a relation that an outer join fills with NULLs must see those NULLs.
+        let has_outer_joins = !clauses::leaves_and_joins(&select.from).1.is_empty();
+        for unit in &mut units {
+            let is_optional =
+                has_outer_joins && clauses::leaf_ids(&unit.from).iter().any(|id| self.context.relations[id].optional);
+            if !is_optional {
+                let local = self.local_filters(&unit.from, &terms);
+                terms.retain(|term| !local.contains(term));
+                unit.filters.extend(local);
+            }
+        }
+        for term in &mut terms {
+            if let Expr::In { target: InTarget::Subquery(query), .. } = term
+                && tree::free_columns(query).is_empty()
+            {
+                self.query(query);
+            }
+        }
+        select.selection = clauses::conjunction(terms.iter().cloned());
+        // Filtered parts are likely the small ones, whose keys can narrow the others.
+        units.sort_by_key(|unit| unit.filters.is_empty());
+        for mut unit in units {
+            unit.links.extend(terms.iter().cloned());
+            self.fetch(select, unit);
+        }
+    }
+
+    /// The whole FROM clause, if the shards can join it themselves.
+    fn whole_from(&mut self, select: &mut Select, terms: &[Expr]) -> Option<Unit> {
+        let (leaves, _) = clauses::leaves_and_joins(&select.from);
+        if leaves.into_iter().any(is_ordered) || !tree::free_columns(&select.from).is_empty() {
+            return None;
+        }
+        let local = self.local_filters(&select.from, terms);
+        self.context
+            .source(&select.from, &local.iter().collect::<Vec<_>>(), &[])
+            .ok()
+            .filter(|placed| placed.groups.len() == 1)?;
+        let name = self.next_name();
+        let from = std::mem::replace(&mut select.from, vec![tree::alone(tree::table(&name))]);
+        Some(Unit { name, from, filters: Vec::new(), links: Vec::new() })
+    }
+
+    /// Afterwards, a leaf that still reads a sharded table can be fetched by itself.
+    fn split_derived_tables(&mut self, select: &mut Select) {
+        for leaf in clauses::leaves_mut(&mut select.from) {
+            let (id, is_ordered) = (tree::relation_id(leaf).unwrap_or_default(), is_ordered(leaf));
+            match leaf {
+                TableFactor::Derived { subquery, .. } if is_ordered || !self.is_spread(subquery) => {
+                    self.query(subquery);
+                    let outputs = subquery.body.as_select().map(clauses::outputs).unwrap_or_default();
+                    for (field, output) in self.context.relations[&id].fields.iter().zip(outputs) {
+                        let origin = Col::of(output).and_then(|col| self.origins.get(&col).copied());
+                        self.origins.extend(origin.map(|origin| (Col::new(&id, &field.sql), origin)));
+                    }
+                }
+                TableFactor::Derived { .. } => {}
+                other => self.subqueries(other),
+            }
+        }
+    }
+
+    /// With only inner joins, the clause is a flat list, and each group of tied relations is one unit.
+    fn tied_groups(&mut self, select: &mut Select, terms: &[Expr]) -> Vec<Unit> {
+        let leaves: Vec<TableWithJoins> =
+            clauses::leaves_and_joins(&select.from).0.into_iter().cloned().map(tree::alone).collect();
+        let sharded: Vec<TableWithJoins> =
+            leaves.iter().filter(|leaf| self.context.reads_sharded_table(*leaf)).cloned().collect();
+        let ids = clauses::leaf_ids(&sharded);
+        let among: Vec<&Expr> = terms.iter().filter(|term| reads_only(term, &ids)).collect();
+        let groups = self.context.place(&sharded, &among, &[]).map(|placed| placed.groups).unwrap_or_default();
+        let (mut units, mut members): (Vec<Unit>, Vec<Vec<String>>) = Default::default();
+        select.from.clear();
+        for leaf in leaves {
+            let id = tree::relation_id(&leaf.relation).unwrap_or_default();
+            if !ids.contains(&id) {
+                select.from.push(leaf);
+            } else if let Some(at) = members.iter().position(|members| members.contains(&id)) {
+                units[at].from.push(leaf);
+            } else {
+                let name = self.next_name();
+                select.from.push(tree::alone(tree::table(&name)));
+                members.push(
+                    groups
+                        .iter()
+                        .map(|group| group.relations.clone())
+                        .find(|members| members.contains(&id))
+                        .unwrap_or_default(),
+                );
+                units.push(Unit { name, from: vec![leaf], filters: Vec::new(), links: Vec::new() });
+            }
+        }
+        units
+    }
+
+    /// Outer joins keep their shape, so each sharded leaf is a unit.
+    fn single_leaves(&mut self, select: &mut Select) -> Vec<Unit> {
+        let (_, joins) = clauses::leaves_and_joins(&select.from);
+        let joins: Vec<_> =
+            joins.into_iter().map(|join| (tree::relation_id(&join.relation), clauses::join_terms(join))).collect();
+        let mut units = Vec::new();
+        for leaf in clauses::leaves_mut(&mut select.from) {
+            if self.context.reads_sharded_table(leaf) {
+                let (name, id) = (self.next_name(), tree::relation_id(leaf));
+                let from = vec![tree::alone(std::mem::replace(leaf, tree::table(&name)))];
+                // A row that fails the condition of its own inner or left join is never used.
+                let own = joins
+                    .iter()
+                    .filter(|(joined, (keeps, _))| *joined == id && matches!(keeps, Keeps::Neither | Keeps::Left));
+                let links: Vec<Expr> = own.flat_map(|(_, (_, on))| on.clone()).collect();
+                units.push(Unit { name, filters: self.local_filters(&from, &links), from, links });
+            }
+        }
+        units
+    }
+
+    /// The terms that the shards can apply to these relations. A random one must be drawn once for each joined row.
+    fn local_filters(&self, from: &[TableWithJoins], terms: &[Expr]) -> Vec<Expr> {
+        let ids = clauses::leaf_ids(from);
+        let own: Vec<&Expr> = terms
+            .iter()
+            .filter(|term| reads_only(term, &ids) && self.context.volatility(*term) != Volatility::Random)
+            .collect();
+        let pins = self.context.place(from, &own, &[]).map(|placed| placed.pins()).unwrap_or_default();
+        own.into_iter().filter(|term| self.context.check_filter(term, &pins).is_ok()).cloned().collect()
+    }
+
+    fn fetch(&mut self, select: &mut Select, unit: Unit) {
+        let ids = clauses::leaf_ids(&unit.from);
+        let needed: Vec<Col> =
+            tree::free_columns(select).into_iter().filter(|col| ids.contains(&col.relation)).collect();
+        let narrowings: Vec<Narrowing> = unit.links.iter().filter_map(|link| self.narrowing(link, &ids)).collect();
+        let mut columns: Vec<String> = needed.iter().map(|col| col.value().to_string()).collect();
+        let mut originals: Vec<Option<Col>> = needed.iter().cloned().map(Some).collect();
+        if needed.is_empty() {
+            columns.push("1".to_owned());
+            originals.push(None);
+        }
+        let from: Vec<String> = unit.from.iter().map(ToString::to_string).collect();
+        let filter = clauses::conjunction(unit.filters).map_or_else(|| "1 = 1".to_owned(), |filter| filter.to_string());
+        let rest = format!("FROM {} WHERE {filter}", from.join(", "));
+        let part = self.parts.len();
+        let replacements = self.add_part(
+            &unit.name,
+            PartSource::Scatter(Scatter { shapes: columns.clone(), columns, rest, narrowings }),
+            &originals,
+        );
+        self.origins.extend(needed.iter().cloned().enumerate().map(|(index, col)| (col, (part, index))));
+        tree::rewrite(select, |expr, _| {
+            if let Some(Ok(index)) =
+                Col::of(expr).filter(|_| !matches!(expr, Expr::Nested(_))).map(|col| needed.binary_search(&col))
+            {
+                *expr = replacements[index].expr();
+            }
+        });
+    }
+
+    /// A column of these relations that must equal some value of an earlier part.
+    fn narrowing(&self, link: &Expr, ids: &[String]) -> Option<Narrowing> {
+        let (a, b) = match unnested(link) {
+            Expr::In { expr, target: InTarget::Subquery(query), negated: false, .. } => {
+                (Col::of(expr)?, Col::of(clauses::outputs(query.body.as_select()?).first()?)?)
+            }
+            _ => clauses::equated_columns(link)?,
+        };
+        let (own, other) = if ids.contains(&a.relation) { (a, b) } else { (b, a) };
+        let (part, column) = *self.origins.get(&other)?;
+        (ids.contains(&own.relation) && self.context.are_alike(&own, &other)).then(|| Narrowing {
+            expr: own.expr().to_string(),
+            part,
+            column,
+        })
+    }
+}
+
+/// An aggregate such as `string_agg` takes a derived table's rows in their order.
+fn is_ordered(leaf: &TableFactor) -> bool {
+    matches!(leaf, TableFactor::Derived { lateral: false, subquery, .. } if subquery.order_by.is_some() && tree::free_columns(subquery).is_empty())
+}
+
+fn reads_only(term: &Expr, ids: &[String]) -> bool {
+    tree::free_columns(term).iter().all(|col| ids.contains(&col.relation))
+}

@@ -1,0 +1,187 @@
+//! Cuts the largest parts that the shards can answer out of a query, until one shard can finish what is left.
+//!
+//! ```text
+//! SELECT ... FROM orders o JOIN staff s ON s.id = o.seller WHERE o.total > 9
+//!
+//! part 1, on every shard:   SELECT o.seller, ... FROM orders o WHERE o.total > 9
+//! part 2, on every shard:   SELECT s.id, ... FROM staff s WHERE s.id IN (the sellers in part 1, if they are few)
+//! on one shard:             SELECT ... FROM part_1, part_2 WHERE part_2.id = part_1.seller
+//! ```
+
+mod gather;
+mod groups;
+
+use std::collections::HashMap;
+
+use sqlparser::ast::*;
+
+use super::context::{Context, Field, Home, Relation};
+use super::spread::Spread;
+use super::text::Amounts;
+use super::tree::{self, Col};
+use super::write::{Part, PartSource, Rows};
+use super::{clauses, order};
+use crate::sql::{Volatility, column_name};
+
+pub(super) struct Splitter<'s, 'a> {
+    context: &'s mut Context<'a>,
+    /// If not, only tables' rows are gathered, which always works.
+    is_ambitious: bool,
+    /// In the order in which they must be fetched.
+    pub parts: Vec<Part>,
+    named: usize,
+    /// For a column whose values are all among those of a part's column, that part and column.
+    origins: HashMap<Col, (usize, usize)>,
+}
+
+impl<'s, 'a> Splitter<'s, 'a> {
+    pub fn new(context: &'s mut Context<'a>, is_ambitious: bool) -> Self {
+        Self { context, is_ambitious, parts: Vec::new(), named: 0, origins: HashMap::new() }
+    }
+
+    pub fn query(&mut self, query: &mut Query) {
+        if !self.context.reads_sharded_table(query) || self.page(query) {
+            return;
+        }
+        for cte in query.with.iter_mut().flat_map(|with| &mut with.cte_tables) {
+            self.query(&mut cte.query);
+        }
+        let order = clauses::take_order_by(query);
+        let order = match &mut *query.body {
+            SetExpr::Select(select) => {
+                select.sort_by = order;
+                self.select(select);
+                std::mem::take(&mut select.sort_by)
+            }
+            body => {
+                self.body(body);
+                order
+            }
+        };
+        clauses::set_order_by(query, order);
+        self.subqueries(&mut query.limit_clause);
+    }
+
+    fn body(&mut self, body: &mut SetExpr) {
+        match body {
+            SetExpr::Select(select) => self.select(select),
+            SetExpr::SetOperation { left, right, .. } => [left, right].into_iter().for_each(|side| self.body(side)),
+            other => self.subqueries(other),
+        }
+    }
+
+    fn select(&mut self, select: &mut Select) {
+        if self.context.reads_sharded_table(&select.from) {
+            let is_whole = self.is_ambitious && self.context.is_grouped(select) && self.whole_groups(select);
+            if !is_whole {
+                groups::add_dependent_columns(self.context, select);
+                if !(self.is_ambitious && self.groups(select)) {
+                    self.gather(select);
+                }
+            }
+        }
+        self.subqueries(select);
+    }
+
+    fn subqueries(&mut self, node: &mut impl VisitMut) {
+        tree::rewrite(node, |expr, depth| match expr {
+            Expr::Exists { subquery, .. } if depth == 0 => self.exists(subquery),
+            _ => {}
+        });
+        tree::rewrite_subqueries(node, |query| self.query(query));
+    }
+
+    /// Whether the query stands alone, and its answer is the shards' answers together.
+    fn is_spread(&self, query: &Query) -> bool {
+        tree::free_columns(query).is_empty() && matches!(self.context.spread(query, &[]), Ok(Spread::Sharded(_)))
+    }
+
+    /// An ordered or limited query is paged, so that only its window's rows move.
+    fn page(&mut self, query: &mut Query) -> bool {
+        let Some(amounts) = Amounts::of(query).filter(|_| query.order_by.is_some() || clauses::is_limited(query))
+        else {
+            return false;
+        };
+        let unlimited = Query { limit_clause: None, fetch: None, ..query.clone() };
+        if !self.is_ambitious || !self.is_spread(&unlimited) {
+            return false;
+        }
+        let Some(ordered) =
+            self.context.ordered(&unlimited).ok().filter(|ordered| ordered.key_volatility != Volatility::Clock)
+        else {
+            return false;
+        };
+        let rows = Rows::new(ordered, true, self.context.volatility(&unlimited));
+        let select = order::with_order(query);
+        *query = tree::query(self.replace_select(&select, PartSource::Page(Box::new(rows), amounts)));
+        true
+    }
+
+    /// One row from each shard is enough.
+    fn exists(&mut self, query: &mut Query) {
+        let unlimited = Query { limit_clause: None, fetch: None, ..query.clone() };
+        if Amounts::of(query).is_some_and(|amounts| amounts.keeps_first_row()) && self.is_spread(&unlimited) {
+            let source =
+                PartSource::scatter(vec!["1".to_owned()], format!("FROM ({unlimited} LIMIT 1) AS riffle_found"));
+            let name = self.next_name();
+            self.add_part(&name, source, &[None]);
+            *query = tree::query(tree::select(None, tree::table(&name)));
+        }
+    }
+
+    /// Groups that each lie on one shard are finished there, HAVING included.
+    fn whole_groups(&mut self, select: &mut Select) -> bool {
+        let query = tree::query(SetExpr::Select(Box::new(select.clone())));
+        if !select.sort_by.is_empty() || !self.is_spread(&query) {
+            return false;
+        }
+        let columns =
+            clauses::output_aliases(&query.body).iter().map(|alias| format!("riffle_grouped.{alias}")).collect();
+        let source = PartSource::scatter(columns, format!("FROM ({query}) AS riffle_grouped"));
+        if let SetExpr::Select(replaced) = self.replace_select(select, source) {
+            *select = *replaced;
+        }
+        true
+    }
+
+    /// A SELECT with the same outputs, which reads them from a new part.
+    fn replace_select(&mut self, select: &Select, source: PartSource) -> SetExpr {
+        let name = self.next_name();
+        let originals: Vec<Option<Col>> = clauses::outputs(select).into_iter().map(Col::of).collect();
+        let columns = self.add_part(&name, source, &originals);
+        let aliases = clauses::output_aliases(&SetExpr::Select(Box::new(select.clone())));
+        tree::select(
+            Some(columns.iter().zip(aliases).map(|(col, alias)| tree::item(col.expr(), alias)).collect()),
+            tree::table(&name),
+        )
+    }
+
+    fn next_name(&mut self) -> String {
+        self.named += 1;
+        format!("riffle_gathered_{}", self.named)
+    }
+
+    /// `originals` holds, for each of its columns, the table column that it copies.
+    fn add_part(&mut self, name: &str, source: PartSource, originals: &[Option<Col>]) -> Vec<Col> {
+        let field = |(index, original): (usize, &Option<Col>)| {
+            let class = original.as_ref().and_then(|col| self.context.class(col)).map(str::to_owned);
+            Field { sql: column_name(index), class, ..Field::default() }
+        };
+        let fields: Vec<Field> = originals.iter().enumerate().map(field).collect();
+        let columns: Vec<Col> = fields.iter().map(|field| Col::new(name, &field.sql)).collect();
+        self.origins.extend(columns.iter().cloned().enumerate().map(|(index, col)| (col, (self.parts.len(), index))));
+        self.context.relations.insert(name.to_owned(), Relation::new(fields, Home::Finisher));
+        self.parts.push(Part::new(name, source));
+        columns
+    }
+
+    /// Marks the parts' columns that the finishing query joins on.
+    pub fn choose_indexes(&mut self, query: &Query) {
+        tree::walk(query, |expr, _| {
+            let columns = clauses::equated_columns(expr).into_iter().flat_map(<[Col; 2]>::from);
+            for (part, column) in columns.filter_map(|col| self.origins.get(&col).copied()) {
+                self.parts[part].indexed.insert(column);
+            }
+        });
+    }
+}

@@ -1,0 +1,261 @@
+//! Reading and building bound trees.
+//!
+//! After binding, every relation has an alias that is unique in the query, every column is written `alias.column`, and
+//! every output has an alias. So a column means the same wherever it appears, and equal expressions are equal trees.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::ControlFlow;
+use std::sync::LazyLock;
+
+use sqlparser::ast::*;
+use sqlparser::parser::Parser;
+
+use super::write::marker;
+use crate::sql::Dialect;
+
+/// A column of a relation. Both names are already quoted, and the name `*` stands for the whole row.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Col {
+    pub relation: String,
+    pub name: String,
+}
+
+impl Col {
+    pub fn new(relation: &str, name: &str) -> Self {
+        Self { relation: relation.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn of(expr: &Expr) -> Option<Self> {
+        match unnested(expr) {
+            Expr::CompoundIdentifier(parts) if parts.len() == 2 => Some(Self::new(&parts[0].value, &parts[1].value)),
+            _ => None,
+        }
+    }
+
+    pub fn expr(&self) -> Expr {
+        Expr::CompoundIdentifier(vec![Ident::new(&self.relation), Ident::new(&self.name)])
+    }
+
+    /// As a value. In a select list, a bare `t.*` would expand.
+    pub fn value(&self) -> Expr {
+        if self.name == "*" { call("coalesce", vec![self.expr()]) } else { self.expr() }
+    }
+}
+
+/// SQL that is printed as it is, and that no analysis looks into.
+pub(super) fn verbatim(text: impl fmt::Display) -> Expr {
+    Expr::value(Value::Placeholder(text.to_string()))
+}
+
+/// Printed SQL as a user can read it.
+pub(super) fn readable(text: &str) -> String {
+    text.split(marker::EDGE).step_by(2).collect::<Vec<_>>().join("...")
+}
+
+pub(super) fn unnested(mut expr: &Expr) -> &Expr {
+    while let Expr::Nested(inner) = expr {
+        expr = inner;
+    }
+    expr
+}
+
+/// In parentheses, unless it needs none anywhere.
+pub(super) fn enclosed(expr: &Expr) -> Expr {
+    match unnested(expr) {
+        atom @ (Expr::CompoundIdentifier(_) | Expr::Function(_) | Expr::Subquery(_)) => atom.clone(),
+        other => Expr::Nested(Box::new(other.clone())),
+    }
+}
+
+pub(super) fn ordinal(index: usize) -> Expr {
+    Expr::value(Value::Number((index + 1).to_string(), false))
+}
+
+/// The output that an ORDER BY or GROUP BY item names by its position.
+pub(super) fn ordinal_of(expr: &Expr) -> Option<usize> {
+    match unnested(expr) {
+        Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) => {
+            digits.parse::<usize>().ok()?.checked_sub(1)
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn call(name: &str, args: Vec<Expr>) -> Expr {
+    let args = args.into_iter().map(|arg| FunctionArg::Unnamed(FunctionArgExpr::Expr(arg))).collect();
+    Expr::Function(Function {
+        name: ObjectName::from(vec![Ident::new(name)]),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
+        within_group: Vec::new(),
+        filter: None,
+        null_treatment: None,
+        over: None,
+    })
+}
+
+/// Parsed once, to lend the many fields that Riffle leaves empty.
+static MODEL: LazyLock<(Query, Select)> = LazyLock::new(|| {
+    let parsed = Parser::new(Dialect::Postgres.grammar())
+        .try_with_sql("SELECT * FROM t")
+        .and_then(|mut parser| parser.parse_query());
+    let query = *parsed.expect("it is valid SQL");
+    let select = query.body.as_select().expect("it is a SELECT").clone();
+    (query, select)
+});
+
+pub(super) fn query(body: SetExpr) -> Query {
+    Query { body: Box::new(body), ..MODEL.0.clone() }
+}
+
+/// With no projection, this selects `*`.
+pub(super) fn select(projection: Option<Vec<SelectItem>>, from: TableFactor) -> SetExpr {
+    let projection = projection.unwrap_or_else(|| MODEL.1.projection.clone());
+    SetExpr::Select(Box::new(Select { projection, from: vec![alone(from)], ..MODEL.1.clone() }))
+}
+
+pub(super) fn alone(relation: TableFactor) -> TableWithJoins {
+    TableWithJoins { relation, joins: Vec::new() }
+}
+
+pub(super) fn item(expr: Expr, alias: impl Into<String>) -> SelectItem {
+    SelectItem::ExprWithAlias { expr, alias: Ident::new(alias) }
+}
+
+pub(super) fn alias(name: &str) -> Option<TableAlias> {
+    Some(TableAlias { explicit: true, name: Ident::new(name), columns: Vec::new(), at: None })
+}
+
+pub(super) fn table(table: &str) -> TableFactor {
+    let mut factor = MODEL.1.from[0].relation.clone();
+    if let TableFactor::Table { name, .. } = &mut factor {
+        *name = ObjectName::from(vec![Ident::new(table)]);
+    }
+    factor
+}
+
+pub(super) fn derived(query: Query, alias: Option<TableAlias>) -> TableFactor {
+    TableFactor::Derived { lateral: false, subquery: Box::new(query), alias, sample: None }
+}
+
+/// The unique name of a table, derived table or function in FROM.
+pub(super) fn relation_id(factor: &TableFactor) -> Option<String> {
+    match factor {
+        TableFactor::Table { alias: None, name, .. } => Some(name.to_string()),
+        TableFactor::Table { alias, .. }
+        | TableFactor::Derived { alias, .. }
+        | TableFactor::Function { alias, .. }
+        | TableFactor::UNNEST { alias, .. }
+        | TableFactor::JsonTable { alias, .. } => alias.as_ref().map(|alias| alias.name.value.clone()),
+        _ => None,
+    }
+}
+
+/// Calls back for each expression, parents first, with the number of queries that lie between it and the node.
+pub(super) fn walk(node: &impl Visit, visit: impl FnMut(&Expr, usize)) {
+    let _ =
+        node.visit(&mut Walker { depth: 0, on_expr: visit, on_query: |_: &Query| {}, on_factor: |_: &TableFactor| {} });
+}
+
+/// Calls back for each query that is directly inside the node.
+pub(super) fn subqueries(node: &impl Visit, visit: impl FnMut(&Query)) {
+    let _ = node.visit(&mut Walker {
+        depth: 0,
+        on_expr: |_: &Expr, _| {},
+        on_query: visit,
+        on_factor: |_: &TableFactor| {},
+    });
+}
+
+pub(super) fn factors(node: &impl Visit, visit: impl FnMut(&TableFactor)) {
+    let _ = node.visit(&mut Walker { depth: 0, on_expr: |_: &Expr, _| {}, on_query: |_: &Query| {}, on_factor: visit });
+}
+
+/// Like `walk`. What replaces an expression is then walked in its place.
+pub(super) fn rewrite(node: &mut impl VisitMut, visit: impl FnMut(&mut Expr, usize)) {
+    let _ =
+        VisitMut::visit(node, &mut Walker { depth: 0, on_expr: visit, on_query: |_: &mut Query| {}, on_factor: () });
+}
+
+pub(super) fn rewrite_subqueries(node: &mut impl VisitMut, visit: impl FnMut(&mut Query)) {
+    let _ =
+        VisitMut::visit(node, &mut Walker { depth: 0, on_expr: |_: &mut Expr, _| {}, on_query: visit, on_factor: () });
+}
+
+struct Walker<E, Q, F> {
+    depth: usize,
+    on_expr: E,
+    on_query: Q,
+    on_factor: F,
+}
+
+impl<E: FnMut(&Expr, usize), Q: FnMut(&Query), F: FnMut(&TableFactor)> Visitor for Walker<E, Q, F> {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        if self.depth == 0 {
+            (self.on_query)(query);
+        }
+        self.depth += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+        (self.on_factor)(factor);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
+        (self.on_expr)(expr, self.depth);
+        ControlFlow::Continue(())
+    }
+}
+
+impl<E: FnMut(&mut Expr, usize), Q: FnMut(&mut Query)> VisitorMut for Walker<E, Q, ()> {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        if self.depth == 0 {
+            (self.on_query)(query);
+        }
+        self.depth += 1;
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        (self.on_expr)(expr, self.depth);
+        ControlFlow::Continue(())
+    }
+}
+
+/// The relations that the node brings in, at any depth.
+pub(super) fn defined(node: &impl Visit) -> BTreeSet<String> {
+    let mut ids = BTreeSet::new();
+    factors(node, |factor| ids.extend(relation_id(factor)));
+    ids
+}
+
+/// The columns that the node reads from relations outside it.
+pub(super) fn free_columns(node: &impl Visit) -> BTreeSet<Col> {
+    let (inside, mut columns) = (defined(node), BTreeSet::new());
+    walk(node, |expr, _| columns.extend(Col::of(expr).filter(|col| !inside.contains(&col.relation))));
+    columns
+}
+
+pub(super) fn any(node: &impl Visit, mut test: impl FnMut(&Expr, usize) -> bool) -> bool {
+    let mut found = false;
+    walk(node, |expr, depth| found = found || test(expr, depth));
+    found
+}
