@@ -17,7 +17,32 @@ macro_rules! assets {
     };
 }
 
-const ASSETS: &[(&str, &str)] = assets!["index.html"];
+const ASSETS: &[(&str, &str)] = assets![
+    "api.js",
+    "cells.js",
+    "demo.js",
+    "dom.js",
+    "editor.js",
+    "explanation.js",
+    "format.js",
+    "grid.js",
+    "icon.svg",
+    "index.html",
+    "latest.js",
+    "layout.css",
+    "main.js",
+    "pager.js",
+    "panels.css",
+    "results.css",
+    "results.js",
+    "sign-in.js",
+    "sources.js",
+    "stored.js",
+    "strategies.js",
+    "tables.js",
+    "tabs.js",
+    "theme.css",
+];
 
 pub(super) async fn index() -> Result<Response, Failure> {
     asset(Segment("index.html".to_owned())).await
