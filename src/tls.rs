@@ -22,6 +22,7 @@ pub(crate) enum Verify {
 }
 
 /// Makes ring the process's provider, unless the embedding program chose one. Libraries below Riffle look for it there.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds without CMake")]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     let _ = crypto::ring::default_provider().install_default();
     CryptoProvider::get_default().expect("one was just installed").clone()
@@ -34,9 +35,11 @@ pub(crate) fn server_config(settings: &Settings) -> Result<Option<ServerConfig>>
         (Some(chain), Some(key)) => (chain, key),
         _ => fail!(Settings, "{} and {} must be set together", keys::TLS_CERT, keys::TLS_KEY),
     };
-    provider();
-    let config =
-        ServerConfig::builder().with_no_client_auth().with_single_cert(certificates(chain)?, private_key(key)?);
+    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    let config = builder
+        .map_err(|error| unusable(chain, error))?
+        .with_no_client_auth()
+        .with_single_cert(certificates(chain)?, private_key(key)?);
     config.map(Some).map_err(|error| unusable(chain, error))
 }
 
@@ -52,12 +55,14 @@ pub(crate) fn client_config(
         Verify::Issuer | Verify::IssuerAndName => {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(trusted(ca_file)?);
-            let built = WebPkiServerVerifier::builder(roots.into()).build();
+            let built = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build();
             Some(built.map_err(|error| unusable(ca_file.unwrap_or("the system's certificates"), error))?)
         }
     };
+    let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
+    let builder = builder.map_err(|error| unusable("the cryptography provider", error))?;
     let verifier = Verifier { issuer, check_name: verify == Verify::IssuerAndName, provider };
-    let builder = ClientConfig::builder().dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let Some([chain, key]) = identity else { return Ok(builder.with_no_client_auth()) };
     builder.with_client_auth_cert(certificates(chain)?, private_key(key)?).map_err(|error| unusable(chain, error))
 }

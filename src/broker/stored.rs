@@ -29,7 +29,7 @@ pub struct StoredResult {
 pub(crate) trait Encoding: Send {
     fn selection(&self, width: usize) -> Selection;
 
-    fn begin(&mut self, columns: &[Type]) -> Result<()>;
+    fn begin(&mut self, columns: &[Type]);
 
     fn write(&mut self, row: Row<'_>, out: &mut Vec<u8>);
 
@@ -41,9 +41,8 @@ impl Encoding for JsonRows {
         super::sink::reply_selection(width)
     }
 
-    fn begin(&mut self, columns: &[Type]) -> Result<()> {
+    fn begin(&mut self, columns: &[Type]) {
         Self::begin(self, columns);
-        Ok(())
     }
 
     fn write(&mut self, row: Row<'_>, out: &mut Vec<u8>) {
@@ -199,7 +198,7 @@ impl<E: Encoding> Sink for Storing<'_, E> {
     }
 
     async fn begin(&mut self, columns: &[Type]) -> Result<()> {
-        self.encoding.begin(columns)?;
+        self.encoding.begin(columns);
         self.header.columns = self.encoding.columns();
         let writer = self.writer.insert(self.store.begin(self.header.clone()).await?);
         self.opened.take().map(|opened| opened.send(writer.cancelled()));

@@ -1,6 +1,6 @@
 //! Rows of cells in two allocations, however many there are.
 
-use super::cell::{Cell, Datum, Value};
+use super::cell::{Cell, Datum};
 
 /// A stream hands a batch on at either size.
 const FULL_ROWS: usize = 1024;
@@ -105,10 +105,6 @@ impl<'a> Row<'a> {
 
     pub fn cells(self) -> impl ExactSizeIterator<Item = Cell<'a>> {
         (0..self.cells.len()).map(move |column| self.get(column))
-    }
-
-    pub fn values(self) -> Vec<Value> {
-        self.cells().map(Cell::to_value).collect()
     }
 
     /// The cell as text, with NULL as the empty string. For catalogs.

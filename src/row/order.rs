@@ -23,10 +23,6 @@ pub(crate) struct KeyOrder {
 }
 
 impl KeyOrder {
-    pub fn reversed(self) -> Self {
-        Self { descending: !self.descending, nulls_first: !self.nulls_first, ..self }
-    }
-
     #[inline]
     pub fn cmp(self, a: Cell<'_>, b: Cell<'_>) -> Ordering {
         let ascending = match (a, b) {
@@ -124,7 +120,11 @@ mod tests {
             || levels.iter().enumerate().flat_map(|(level, cells)| cells.iter().map(move |cell| (level, *cell)));
         for ((a_level, a), (b_level, b)) in cells().flat_map(|a| cells().map(move |b| (a, b))) {
             assert_eq!(order.cmp(a, b), a_level.cmp(&b_level), "{a:?} and {b:?}");
-            assert_eq!(order.reversed().cmp(a, b), b_level.cmp(&a_level), "{a:?} and {b:?}, reversed");
+            assert_eq!(
+                KeyOrder { descending: true, nulls_first: false, ..order }.cmp(a, b),
+                b_level.cmp(&a_level),
+                "{a:?} and {b:?}, reversed"
+            );
         }
     }
 

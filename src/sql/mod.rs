@@ -21,10 +21,10 @@ pub(crate) enum Dialect {
 impl Dialect {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Postgres => "postgres",
-            Self::MySql => "mysql",
-            Self::Sqlite => "sqlite",
-            Self::Pinot => "pinot",
+            Self::Postgres => "PostgreSQL",
+            Self::MySql => "MySQL or MariaDB",
+            Self::Sqlite => "SQLite",
+            Self::Pinot => "Apache Pinot",
         }
     }
 

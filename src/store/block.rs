@@ -45,6 +45,7 @@ impl Block {
         self.rows += 1;
     }
 
+    #[cfg(test)]
     pub fn rows(&self) -> usize {
         self.rows
     }

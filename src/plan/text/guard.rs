@@ -52,7 +52,7 @@ fn writing(before: &Lexeme, rest: &[Lexeme]) -> Option<&'static str> {
         Token::Word(word) if is_call => {
             let name = word.value.to_ascii_lowercase();
             let locks = name.starts_with("pg_advisory") || name.starts_with("pg_try_advisory") || name == "get_lock";
-            locks.then_some("an advisory lock")
+            (locks && !name.contains("unlock")).then_some("an advisory lock")
         }
         _ if before.token == Token::Period || before.keyword() == Keyword::AS => None,
         _ => match rest[0].keyword() {
