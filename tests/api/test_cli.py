@@ -1,0 +1,68 @@
+"""`riffle check`, help and completions."""
+
+import subprocess
+
+import pytest
+
+from harness import HOST, free_port
+
+from .command import riffle
+from .shop import BY_TIME, run
+
+COMMANDS = ["demo", "serve", "proxy", "query", "check", "completions"]
+
+
+def problems(*args):
+    outcome = riffle("check", *args)
+    found = [line for line in outcome.stdout.splitlines() if line.startswith("problem")]
+    assert outcome.returncode == (1 if found else 0), outcome.stderr
+    return "\n".join(found)
+
+
+@pytest.mark.parametrize(
+    "sql", [[], [BY_TIME], ["SELECT * FROM orders WHERE created_at > ? ORDER BY created_at LIMIT ?"]]
+)
+def test_check_passes_sound_shards(shop, sql):
+    assert problems(*shop.flags, *sql) == ""
+
+
+def test_check_finds_a_missing_index_a_bad_query_and_a_misspelt_table(shop):
+    assert "CREATE INDEX" in problems(*shop.flags, "SELECT * FROM orders ORDER BY total")
+    assert "totl" in problems(*shop.flags, "SELECT totl FROM orders")
+    assert "ordres" in problems(*shop.flags, "--set=riffle.table.ordres.shardKey=id")
+
+
+def test_check_finds_shards_that_differ(own_shop):
+    run(own_shop.paths["north"], "ALTER TABLE orders ADD COLUMN coupon TEXT")
+    run(own_shop.paths["west"], "DROP TABLE receipts")
+    found = problems(*own_shop.flags)
+    assert "coupon" in found
+    assert "shard west has no table receipts" in found
+
+
+def test_check_finds_a_shard_that_is_down():
+    assert "shard far" in problems(f"--shard=far=postgres://app@{HOST}:{free_port()}/shop")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help(command):
+    outcome = riffle(command, "--help")
+    assert (outcome.returncode, f"Usage: riffle {command}" in outcome.stdout) == (0, True)
+
+
+def test_no_command_gives_the_usage_and_version_gives_one_line():
+    outcome = riffle()
+    assert (outcome.returncode, "riffle demo" in outcome.stderr) == (2, True)
+    assert riffle("--version").stdout.split()[0] == "riffle"
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish", "elvish", "powershell"])
+def test_completions_know_every_command(shell):
+    script = riffle("completions", shell).stdout
+    assert [command for command in COMMANDS if command not in script] == []
+
+
+def test_bash_completes_a_format():
+    line = 'COMP_WORDS=(riffle query --format pa); COMP_CWORD=3; _riffle riffle pa --format; echo "${COMPREPLY[@]}"'
+    script = f"{riffle('completions', 'bash').stdout}\n{line}"
+    assert subprocess.check_output(["bash"], input=script, text=True) == "parquet\n"
