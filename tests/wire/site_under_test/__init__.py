@@ -1,0 +1,1 @@
+"""A Django project whose `Order` is read from whichever database a test chooses."""
