@@ -8,8 +8,8 @@ from contextlib import suppress
 from harness import riffle_binary
 
 
-def riffle(*args, **options):
-    return subprocess.run([riffle_binary(), *args], capture_output=True, encoding="utf-8", timeout=120, **options)
+def riffle(*args, timeout=120, **options):
+    return subprocess.run([riffle_binary(), *args], capture_output=True, encoding="utf-8", timeout=timeout, **options)
 
 
 def riffle_on_terminal(*args):

@@ -100,6 +100,8 @@ def test_a_closed_pipe_ends_it_quietly(shop):
         ([BY_TIME, "--strategy=guess"], 2, "lookup-twice"),
         ([BY_TIME, "--set=oops"], 2, "KEY=VALUE"),
         ([BY_TIME, "--output=missing/out.csv"], 2, "missing/out.csv"),
+        ([BY_TIME, "--output=out.xlsx"], 2, "--format"),
+        (["SELECT id FROM orders ORDER BY random()"], 1, "--all"),
         (["SELECT ?"], 2, "parameter"),
         ([f"SET timeoutMs = 50; {ENDLESS}"], 3, "timeoutMs"),
     ],

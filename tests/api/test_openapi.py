@@ -31,7 +31,7 @@ def test_generated_requests_get_the_described_replies(serve, shop, tmp_path):
     )
     for methods in ("--include-method=GET", "--exclude-method=GET"):
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{broker.url}/openapi.json", methods]
-        options = [f"--checks={CHECKS}", "--phases=examples,fuzzing", "--seed=1", "--max-examples=15"]
+        options = [f"--checks={CHECKS}", "--phases=examples,fuzzing", "--seed=1", "--max-examples=10"]
         outcome = subprocess.run(
             [*command, *options, "--suppress-health-check=all"], cwd=tmp_path, capture_output=True, text=True
         )

@@ -104,6 +104,10 @@ def test_a_bad_field_is_named(api, fields, cause):
     assert cause in refusal(api.request("POST", "/query/page", {"sql": BY_TIME, **fields}), 400)
 
 
+def test_fields_in_the_query_string_are_refused(api):
+    assert "body" in refusal(api.request("POST", "/query/page?offset=30&numRows=1", {"sql": BY_TIME}), 400)
+
+
 @pytest.mark.parametrize("clause", ["ORDER BY random()", "WHERE random() > 0 ORDER BY id"])
 def test_a_volatile_query_can_be_stored_but_not_paged_live(api, clause):
     sql = f"SELECT id FROM orders {clause}"

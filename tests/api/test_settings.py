@@ -32,7 +32,7 @@ SAVED_AS = {
 
 
 def refused_start(*args):
-    outcome = riffle("serve", "--listen", f"{HOST}:0", *args)
+    outcome = riffle("serve", "--listen", f"{HOST}:0", *args, timeout=30)
     assert outcome.returncode == 2, outcome.stderr
     return outcome.stderr
 
@@ -73,6 +73,7 @@ def test_secrets_are_masked(serve, shop):
         (f"{SIZE}=7".encode("utf-16"), "UTF-8"),
         (b'{"riffle": {"query": {"timeout": "1s"}}}', "flat"),
         (b'{"riffle.query.timeout": "1s",}', "line 1"),
+        (b'// production\n{\n  "riffle.query.timeout": "1s"\n}', "JSON"),
     ],
 )
 def test_a_mistake_in_a_file_stops_the_start(shop, tmp_path, content, cause):

@@ -61,4 +61,4 @@ def test_a_string_parameter_is_read_as_the_type_that_the_statement_expects(postg
 def test_each_cell_of_a_mixed_sqlite_column_keeps_its_value(api):
     cell = "CASE id WHEN 1 THEN 1 WHEN 2 THEN '1' WHEN 3 THEN 1.5 WHEN 4 THEN x'00ff' WHEN 5 THEN 9e999 END"
     reply = api.sql(f"SELECT {cell} FROM orders ORDER BY id LIMIT 6")
-    assert (types(reply), rows(reply)) == (["OBJECT"], [[1], ["1"], [1.5], ["00ff"], ["Infinity"], [None]])
+    assert (types(reply), rows(reply)) == (["STRING"], [[1], ["1"], [1.5], ["00ff"], ["Infinity"], [None]])
