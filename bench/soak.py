@@ -1,0 +1,99 @@
+"""Loads one broker with every kind of request while its shards are written to and fail, and checks every reply."""
+
+import argparse
+import sys
+import time
+from collections import Counter
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from threading import Event
+
+from harness import Postgres, Relay, Riffle, wait_until
+from harness.metrics import metric
+
+from .soak_client import RIGHT, UNEXPECTED, WRONG, SoakClient
+from .soak_faults import Trouble
+from .soak_shards import Shards, bucket_counts, every_world
+
+MEMORY_LIMIT_MB = 512
+SAMPLES = 20
+SETTINGS = {
+    "pinot.broker.pagination.protocol": "file",
+    "pinot.broker.pagination.file.data.dir": "results",
+    "pinot.broker.pagination.expiration": "3m",
+    "controller.cluster.pagination.cleaner.frequencyPeriod": "20s",
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="bench/soak", description=__doc__)
+    parser.add_argument("--minutes", type=float, default=10, help="default: %(default)s")
+    parser.add_argument("--clients", type=int, default=200, help="default: %(default)s")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the requests, writes and faults")
+    options = parser.parse_args()
+
+    # Otherwise the clients would all work out the first answers at once.
+    for world in every_world():
+        bucket_counts(world)
+    with ExitStack() as running:
+        server = running.enter_context(Postgres())
+        shards = Shards(server)
+        relays = [running.enter_context(Relay(server.port)) for _ in shards.databases]
+        urls = [
+            f"{database.name}={server.url(database.name, port=relay.port)}"
+            for database, relay in zip(shards.databases, relays, strict=True)
+        ]
+        broker = running.enter_context(Riffle.serve(urls, SETTINGS, pg_listen=True))
+        trouble = Trouble(server, shards, relays, options.seed)
+        clients = [SoakClient(broker, shards, options.seed * options.clients + n) for n in range(options.clients)]
+        stop = Event()
+        with ThreadPoolExecutor(len(clients) + 1) as pool:
+            workers = [pool.submit(trouble.run, stop), *(pool.submit(client.run, stop) for client in clients)]
+            try:
+                watch(broker, workers, options.minutes * 60)
+            finally:
+                stop.set()
+        for worker in workers:
+            worker.result()
+        wait_until(lambda: is_at_rest(broker, server), "the broker to release every snapshot and connection")
+        print(f"| at rest | {broker.rss_mb():.0f} | {broker.open_fds()} |")
+        print(
+            f"\n{sum(shards.now())} writes. Faults: {', '.join(f'{n} {name}' for name, n in trouble.faults.items())}."
+        )
+        return 0 if report(clients, broker.peak_rss_mb()) else 1
+
+
+def watch(broker: Riffle, workers: list[Future[None]], seconds: float) -> None:
+    """Prints the broker's size at intervals, until the time is up or a worker has crashed."""
+    print("| Seconds | Broker's memory, MB | Open files |\n|---:|---:|---:|")
+    began = time.monotonic()
+    for sample in range(1, SAMPLES + 1):
+        if wait(workers, began + seconds * sample / SAMPLES - time.monotonic(), FIRST_EXCEPTION).done:
+            return
+        print(f"| {time.monotonic() - began:.0f} | {broker.rss_mb():.0f} | {broker.open_fds()} |", flush=True)
+
+
+def is_at_rest(broker: Riffle, server: Postgres) -> bool:
+    snapshots = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'riffle' AND xact_start IS NOT NULL"
+    return not metric(broker.client, "riffle_pool_connections", state="busy") and not server.admin.value(snapshots)
+
+
+def report(clients: list[SoakClient], peak_mb: float) -> bool:
+    """Prints requests by kind and outcome, and says whether the soak passed."""
+    counts = sum((client.outcomes for client in clients), Counter[tuple[str, str]]())
+    totals: Counter[str] = Counter()
+    for (_, outcome), count in counts.items():
+        totals[outcome] += count
+    outcomes = [outcome for outcome, _ in totals.most_common()]
+    print(f"\n| Request | {' | '.join(outcomes)} |\n|---|{'---:|' * len(outcomes)}")
+    for kind in sorted({kind for kind, _ in counts}):
+        print(f"| {kind} | {' | '.join(str(counts[kind, outcome]) for outcome in outcomes)} |")
+    print(f"| All | {' | '.join(str(totals[outcome]) for outcome in outcomes)} |\n")
+    for complaint in [complaint for client in clients for complaint in client.complaints][:20]:
+        print(complaint, file=sys.stderr)
+    print(f"Wrong pages: {totals[WRONG]}. Unexpected errors: {totals[UNEXPECTED]}. Peak memory: {peak_mb:.0f} MB.")
+    return totals[RIGHT] > 0 and not totals[WRONG] and not totals[UNEXPECTED] and peak_mb < MEMORY_LIMIT_MB
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,197 @@
+"""One client of the soak. It makes every kind of request, and checks each reply against the worlds it could show."""
+
+import http.client
+import json
+import random
+import time
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from threading import Event
+from typing import Any
+
+import psycopg
+
+from harness import HOST, Client, Json, RequestFailed, Riffle, rows
+
+from .soak_shards import BUCKETS, SCORES, SHARDS, STEADY_ROWS, Row, Shards, World, all_rows, bucket_counts, shard_rows
+
+SQL = "SELECT score, id, note FROM orders ORDER BY score, id"
+RANGE_SQL = "SELECT score, id, note FROM orders WHERE score >= $1 AND score < $2 ORDER BY score, id"
+GROUPS_SQL = f"SELECT score % {BUCKETS}, count(*) FROM orders GROUP BY 1 ORDER BY 1"
+GATHER_SQL = "SELECT id, row_number() OVER (ORDER BY score, id) FROM orders WHERE score >= $1 AND score < $2 ORDER BY 2"
+PAGE_ROWS = 50
+
+RIGHT, WRONG, UNEXPECTED = "right", "WRONG", "UNEXPECTED ERROR"
+ABANDONED = "abandoned"
+# The errors that a fault or the load may cause, by Pinot's code and by SQLSTATE.
+HTTP_ERRORS = {427: "shard unavailable", 429: "busy", 250: "timed out"}
+WIRE_ERRORS = {"58": "shard unavailable", "57": "shard unavailable", "53": "busy"}
+
+Cells = tuple[Any, ...]
+
+
+class WrongReply(Exception):
+    pass
+
+
+class SoakClient:
+    def __init__(self, broker: Riffle, shards: Shards, seed: int) -> None:
+        self.outcomes: Counter[tuple[str, str]] = Counter()
+        """By kind of request and outcome."""
+        self.complaints: list[str] = []
+        self._broker = broker
+        self._http = Client(broker.port, timeout_s=300)
+        self._shards = shards
+        self._random = random.Random(seed)
+        self._kind = ""
+
+    def run(self, stop: Event) -> None:
+        visits = [self._jump, self._walk, self._tenant, self._groups, self._gather, self._stored, self._wire]
+        with self._http:
+            while not stop.is_set():
+                [visit] = self._random.choices([*visits, self._hang_up], weights=[6, 3, 2, 1, 1, 2, 2, 1])
+                if outcome := self._failure_of(visit):
+                    self.outcomes[self._kind, outcome] += 1
+                    stop.wait(self._random.random())
+
+    def _failure_of(self, visit: Callable[[], None]) -> str | None:
+        cause: Exception
+        try:
+            visit()
+        except WrongReply as error:
+            outcome, cause = WRONG, error
+        except RequestFailed as error:
+            outcome, cause = HTTP_ERRORS.get(error.reply.json()["exceptions"][0]["errorCode"], UNEXPECTED), error
+        except psycopg.Error as error:
+            outcome, cause = WIRE_ERRORS.get((error.sqlstate or "")[:2], UNEXPECTED), error
+        except (OSError, http.client.HTTPException) as error:
+            outcome, cause = UNEXPECTED, error
+        else:
+            return None
+        if outcome in (WRONG, UNEXPECTED):
+            self.complaints.append(f"{self._kind}: {cause!r}")
+        return outcome
+
+    def _ask(self, kind: str, request: Callable[[], Any]) -> tuple[Any, list[World]]:
+        """The reply, and the worlds that it could show."""
+        self._kind = kind
+        began = self._shards.now()
+        return request(), self._shards.worlds_since(began)
+
+    def _check(
+        self, got: Iterable[Sequence[Any]], worlds: list[World], answer: Callable[[World], Sequence[Cells]]
+    ) -> list[World]:
+        """Gives the worlds in which `got` is the answer, and raises if there is none."""
+        cells = [tuple(row) for row in got]
+        if not (fitting := [world for world in worlds if answer(world) == cells]):
+            raise WrongReply(f"{len(cells)} rows, from {cells[:1]} to {cells[-1:]}, are right in none of {worlds}")
+        self.outcomes[self._kind, RIGHT] += 1
+        return fitting
+
+    def _offset(self, most: int = STEADY_ROWS) -> int:
+        return self._random.randrange(most - 5 * PAGE_ROWS)
+
+    def _scores(self, width: int) -> tuple[list[int], Callable[[World], list[Row]]]:
+        """The parameters of a range of scores, and its rows."""
+        low = self._random.randrange(SCORES - width)
+
+        def within(world: World) -> list[Row]:
+            ordered = all_rows(world)
+            return ordered[bisect_left(ordered, (low,)) : bisect_left(ordered, (low + width,))]
+
+        return [low, low + width], within
+
+    def _page(self, kind: str, **fields: Json) -> tuple[Json, list[World]]:
+        return self._ask(kind, lambda: self._http.page(SQL, numRows=PAGE_ROWS, **fields))
+
+    def _jump(self) -> None:
+        [strategy] = self._random.choices(["auto", "seek", "lookup-twice", "merge"], weights=[5, 1, 1, 1])
+        offset = self._offset(5000 if strategy == "merge" else STEADY_ROWS)
+        page, worlds = self._page(f"page by offset, {strategy}", offset=offset, strategy=strategy, withTotal=True)
+        self._check(
+            [*rows(page), [page["totalRows"]]],
+            worlds,
+            lambda world: [*all_rows(world)[offset : offset + PAGE_ROWS], (len(all_rows(world)),)],
+        )
+
+    def _walk(self) -> None:
+        offset = self._offset() + 2 * PAGE_ROWS
+        page, worlds = self._page("page from the end", offset=offset, fromEnd=True)
+        self._check(rows(page), worlds, lambda world: all_rows(world)[-offset - PAGE_ROWS : -offset])
+        self._step_back(self._step_on(self._step_on(page)))
+
+    def _step_on(self, page: Json) -> Json:
+        def answer(world: World) -> list[Row]:
+            start = bisect_right(all_rows(world), tuple(rows(page)[-1]))
+            return all_rows(world)[start : start + PAGE_ROWS]
+
+        following, worlds = self._page("page after a token", after=page["endToken"])
+        self._check(rows(following), worlds, answer)
+        return following
+
+    def _step_back(self, page: Json) -> None:
+        def answer(world: World) -> list[Row]:
+            end = bisect_left(all_rows(world), tuple(rows(page)[0]))
+            return all_rows(world)[max(0, end - PAGE_ROWS) : end]
+
+        previous, worlds = self._page("page before a token", before=page["startToken"])
+        self._check(rows(previous), worlds, answer)
+
+    def _tenant(self) -> None:
+        shard, offset = self._random.randrange(SHARDS), self._offset(STEADY_ROWS // SHARDS)
+        page, worlds = self._page("page of one shard", offset=offset, shards=[self._shards.databases[shard].name])
+        self._check(rows(page), worlds, lambda world: shard_rows(shard, world[shard])[offset : offset + PAGE_ROWS])
+
+    def _groups(self) -> None:
+        reply, worlds = self._ask("GROUP BY", lambda: self._http.sql(GROUPS_SQL))
+        self._check(rows(reply), worlds, bucket_counts)
+
+    def _gather(self) -> None:
+        params, within = self._scores(30)
+        reply, worlds = self._ask("window function", lambda: self._http.sql(GATHER_SQL, params=params))
+        self._check(rows(reply), worlds, lambda world: [(row[1], rank) for rank, row in enumerate(within(world), 1)])
+
+    def _stored(self) -> None:
+        """Every page of a result, and its export, must come from one and the same world."""
+        params, within = self._scores(300)
+        first, worlds = self._ask("store a result", lambda: self._http.submit(RANGE_SQL, PAGE_ROWS, params=params))
+        worlds = self._check(rows(first), worlds, lambda world: within(world)[:PAGE_ROWS])
+        result, offset = first["requestId"], self._random.randrange(first["numRowsResultSet"])
+        self._kind = "page of a stored result"
+        page = self._http.fetch(result, offset, PAGE_ROWS)
+        worlds = self._check(rows(page), worlds, lambda world: within(world)[offset : offset + PAGE_ROWS])
+        self._kind = "export"
+        export = self._http.request("GET", f"/query/{result}/export?format=jsonl")
+        if export.status != 200:
+            raise RequestFailed(export)
+        self._check((list(json.loads(line).values()) for line in export.body.splitlines()), worlds, within)
+        # The other half are left to expire.
+        if self._random.random() < 0.5:
+            self._kind = "delete a result"
+            if (deletion := self._http.request("DELETE", f"/responseStore/{result}")).status != 200:
+                raise RequestFailed(deletion)
+            self.outcomes[self._kind, RIGHT] += 1
+
+    def _wire(self) -> None:
+        offset, ((low, high), within) = self._offset(), self._scores(100)
+        self._kind = "PostgreSQL port, OFFSET"
+        with psycopg.connect(self._broker.pg_url()) as connection:
+            page_sql = f"{SQL} LIMIT {PAGE_ROWS} OFFSET %s"
+            page, worlds = self._ask(self._kind, lambda: connection.execute(page_sql, [offset]).fetchall())
+            self._check(page, worlds, lambda world: all_rows(world)[offset : offset + PAGE_ROWS])
+            with connection.cursor("soak") as cursor:
+                range_sql = RANGE_SQL.replace("$1", "%s").replace("$2", "%s")
+                found, worlds = self._ask(
+                    "PostgreSQL port, cursor", lambda: list(cursor.execute(range_sql, [low, high]))
+                )
+                self._check(found, worlds, within)
+
+    def _hang_up(self) -> None:
+        self._kind = "hang up"
+        path = self._random.choice(["/query/sql", "/query/sql?getCursor=true"])
+        with closing(http.client.HTTPConnection(HOST, self._broker.port)) as connection:
+            connection.request("POST", path, json.dumps({"sql": SQL}), {"Content-Type": "application/json"})
+            time.sleep(self._random.random())
+        self.outcomes[self._kind, ABANDONED] += 1
