@@ -63,7 +63,7 @@ def test_nothing_is_left_for_the_poolers_other_clients(broker, bouncer):
         assert {other.execute(left).fetchone() for _ in range(2 * bouncer.pool_size)} == {("0", 0)}
 
 
-def test_a_cancel_request_passes_through(postgres, broker):
+def test_deleting_a_result_ends_its_statements(postgres, broker):
     result = broker.client.post("/query/sql", {"sql": ENDLESS_SQL}, getCursor="true", numRows=1, wait="false")
     wait_until(lambda: endless_statements(postgres), "the statements to run")
     assert broker.client.request("DELETE", f"/responseStore/{result['requestId']}").status == 200
