@@ -66,8 +66,8 @@ impl Listener {
 
 impl Shutdown {
     /// Waits for SIGTERM or Ctrl-C, and then for open connections and `settled`. A second signal ends the wait.
-    pub async fn when_asked(&self, settings: &Settings, settled: impl Future<Output = ()>) {
-        signalled().await;
+    pub async fn when_asked(&self, mut signals: Signals, settings: &Settings, settled: impl Future<Output = ()>) {
+        signals.next().await;
         tracing::info!("draining");
         self.draining.cancel();
         let drained = async {
@@ -81,18 +81,34 @@ impl Shutdown {
         };
         tokio::select! {
             () = drained => {}
-            () = signalled() => {}
+            () = signals.next() => {}
         }
     }
 }
 
-pub(crate) async fn signalled() {
-    #[cfg(unix)]
-    if let Ok(mut terminate) = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()) {
-        return tokio::select! {
-            _ = terminate.recv() => {}
-            _ = tokio::signal::ctrl_c() => {}
-        };
+/// SIGTERM and Ctrl-C. Once this exists, neither kills the process.
+pub(crate) struct Signals(#[cfg(unix)] [tokio::signal::unix::Signal; 2]);
+
+#[cfg(unix)]
+impl Signals {
+    pub fn listen() -> Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        let listen = |kind| signal(kind).map_err(|error| ErrorKind::Internal.error(error));
+        Ok(Self([listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?]))
     }
-    let _ = tokio::signal::ctrl_c().await;
+
+    pub async fn next(&mut self) {
+        futures::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    }
+}
+
+#[cfg(not(unix))]
+impl Signals {
+    pub fn listen() -> Result<Self> {
+        Ok(Self())
+    }
+
+    pub async fn next(&mut self) {
+        let _ = tokio::signal::ctrl_c().await;
+    }
 }

@@ -18,7 +18,7 @@ pub(crate) struct Explanation {
     pub shape: &'static str,
     /// Why the query has that shape.
     pub reason: &'static str,
-    /// What `auto` would choose.
+    /// The strategy that would run.
     pub strategy: String,
     pub statements: Vec<Step>,
     /// A statement that would create the index to seek on.
@@ -134,7 +134,7 @@ impl Broker {
     ) -> Result<()> {
         let reading = rows.reading(inputs, &sink::reply_selection(rows.output_types.len()), false, false);
         let shards = if rows.is_sharded { &request.shards[..] } else { &request.shards[..1] };
-        let strategy = choose(Strategy::Auto, rows, inputs.dialect, window.offset, shards.len());
+        let strategy = choose(request.strategy, rows, inputs.dialect, window.offset, shards.len());
         found.strategy = strategy.to_string();
         if strategy == Strategy::Seek {
             found.add("sample keys", rows.is_sharded, reading.fences(None, 1000, 64).text);

@@ -127,6 +127,11 @@ impl Broker {
         self.0.background.close();
         self.0.background.wait().await;
     }
+
+    /// For a process that is about to end, whose statements would otherwise run on in the shards.
+    pub(crate) async fn stop_statements(&self) {
+        futures::future::join_all(self.shards().iter().map(Shard::close)).await;
+    }
 }
 
 impl std::fmt::Debug for Broker {

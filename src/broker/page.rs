@@ -118,6 +118,10 @@ impl Broker {
         Ok(Page { columns: sink.rows.columns(), summary, ..sink.page })
     }
 
+    pub(crate) fn default_page_rows(&self) -> u64 {
+        self.settings().number(keys::PAGE_SIZE).min(self.settings().number(keys::MAX_PAGE_ROWS))
+    }
+
     pub(crate) fn check_page_size(&self, rows: u64) -> Result<()> {
         let most = self.settings().number(keys::MAX_PAGE_ROWS);
         if rows > most {

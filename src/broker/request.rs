@@ -20,6 +20,9 @@ use crate::{ErrorKind, Result, Strategy};
 /// Options that mean something to Riffle. The rest go to Pinot, or are ignored.
 const OWN_OPTIONS: [&str; 6] = ["timeoutMs", "strategy", "maxStaleMs", "decimalsAs", "getCursor", "cursorNumRows"];
 
+/// Ignoring one of these would silently answer another question than was asked.
+const SESSION_SETTINGS: [&str; 6] = ["search_path", "role", "timezone", "time_zone", "datestyle", "sql_mode"];
+
 /// Which deadline applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Pace {
@@ -74,6 +77,9 @@ impl Broker {
         }
         let params: Arc<[Bound]> = query.params.iter().map(|param| bound(dialect, param)).collect::<Result<_>>()?;
         let options = Options(text.options.iter().chain(&query.options).collect());
+        if let Some(name) = SESSION_SETTINGS.iter().find(|name| options.text(name).is_some()) {
+            fail!(BadRequest, "SET gives only query options here, so {name} would have no effect; use --pg-listen");
+        }
         let decimals_as_doubles = match options.text("decimalsAs").map(str::to_ascii_lowercase).as_deref() {
             None | Some("string") => false,
             Some("double") => true,

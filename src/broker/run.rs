@@ -67,7 +67,7 @@ impl Broker {
                 if range.rows.is_some() && prepared.plan.row_volatility == Volatility::Random {
                     fail!(
                         Unsupported,
-                        "a random order or filter differs for each live page; store the result with doPaginate=true"
+                        "a random order or filter differs for each live page; store the result with doPaginate=true, or print it with --all"
                     );
                 }
                 match self.attempt(request, &prepared, range, pace, sink).await {

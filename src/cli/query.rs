@@ -14,9 +14,8 @@ use super::{ShardArgs, start_logging, table};
 use crate::broker::{JsonRows, Pace, Param, Request, Sink};
 use crate::error::fail;
 use crate::export::{Encoder, Format};
-use crate::listen::signalled;
+use crate::listen::Signals;
 use crate::row::Row;
-use crate::settings::keys;
 use crate::sql::{Dialect, Type};
 use crate::{Broker, ErrorKind, PageRequest, Query, Result, Strategy};
 
@@ -26,7 +25,7 @@ const QUIET_TIME: Duration = Duration::from_millis(500);
 #[derive(Args)]
 pub(super) struct QueryCommand {
     /// The query, or - to read it from standard input
-    #[arg(allow_hyphen_values = true)]
+    #[arg(allow_hyphen_values = true, value_parser = not_a_flag)]
     sql: String,
     #[command(flatten)]
     shards: ShardArgs,
@@ -75,12 +74,14 @@ impl QueryCommand {
         let (mut output, progress) = (Output::open(self.output.as_deref())?, ProgressBar::hidden());
         // Rows and a progress bar would garble each other on one terminal.
         let may_show = self.output.is_some() || !std::io::stdout().is_terminal() || !self.all || format.is_none();
+        let mut signals = Signals::listen()?;
         let outcome = tokio::select! {
             outcome = self.write(&broker, &request, format, &mut output, &progress) => outcome,
             never = show_when_slow(&progress), if may_show => never,
-            () = signalled() => Err(ErrorKind::Cancelled.error("interrupted")),
+            () = signals.next() => Err(ErrorKind::Cancelled.error("interrupted")),
         };
         progress.finish_and_clear();
+        broker.stop_statements().await;
         match outcome {
             Err(_) if output.is_closed => Ok(()),
             outcome => outcome.and_then(|()| output.finish()),
@@ -90,11 +91,12 @@ impl QueryCommand {
     /// Nothing for a table.
     fn format(&self) -> Result<Option<Format>> {
         let is_terminal = self.output.is_none() && std::io::stdout().is_terminal();
-        let by_extension = self.output.as_ref().and_then(|path| path.extension()?.to_str()?.parse().ok());
+        let extension = self.output.as_ref().and_then(|path| path.extension()?.to_str());
+        let unknown = |_| ErrorKind::BadRequest.error("the output's extension names no format; give --format");
         let format = match &self.format {
             Some(name) if name.eq_ignore_ascii_case("table") => None,
             Some(name) => Some(name.parse()?),
-            None => by_extension.or((!is_terminal).then_some(Format::Csv)),
+            None => extension.map(str::parse).transpose().map_err(unknown)?.or((!is_terminal).then_some(Format::Csv)),
         };
         if is_terminal && format.is_some_and(Format::is_typed) {
             fail!(BadRequest, "that format is binary: give --output FILE, or redirect the output");
@@ -126,7 +128,7 @@ impl QueryCommand {
             broker.stream(request, self.offset, Pace::Long, &mut sink).await?;
             return sink.finish();
         }
-        let rows = self.rows.unwrap_or(broker.settings().number(keys::PAGE_SIZE));
+        let rows = self.rows.unwrap_or(broker.default_page_rows());
         let page = match self.all {
             true => broker.answer(request, self.offset).await?,
             false => broker.page_of(request, &PageRequest::first(rows).offset(self.offset)).await?,
@@ -145,6 +147,11 @@ impl QueryCommand {
         }
         Ok(())
     }
+}
+
+/// SQL may start with a `--` comment, but a misspelt flag is no query.
+fn not_a_flag(sql: &str) -> Result<String, &'static str> {
+    if sql.starts_with("--") && !sql.contains('\n') { Err("there is no such flag") } else { Ok(sql.to_owned()) }
 }
 
 async fn show_when_slow(progress: &ProgressBar) -> Result<()> {

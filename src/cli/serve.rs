@@ -8,7 +8,7 @@ use super::{DEFAULT_ADDRESS, SettingsArgs, ShardArgs, start_logging};
 use crate::access::Users;
 use crate::broker::Finding;
 use crate::http::{self, Front};
-use crate::listen::{Listener, Shutdown};
+use crate::listen::{Listener, Shutdown, Signals};
 use crate::{Broker, Result, Settings, pgwire, proxy};
 
 #[derive(Args)]
@@ -48,12 +48,13 @@ impl Proxy {
         let settings = self.settings.load()?;
         start_logging(&settings, "info");
         let (users, shutdown) = (Arc::new(Users::new(&settings)?), Shutdown::default());
+        let signals = Signals::listen()?;
         let listener = Listener::bind(&self.listen, &users, &settings).await?;
         let front = Front::new(&settings, users, None, shutdown.clone())?;
         let routes = proxy::router(&self.broker, &settings)?;
         tracing::info!("proxying on {}://{}", front.scheme(), listener.address);
         tokio::spawn(front.serve(listener, routes));
-        shutdown.when_asked(&settings, async {}).await;
+        shutdown.when_asked(signals, &settings, async {}).await;
         Ok(())
     }
 }
@@ -70,7 +71,7 @@ pub(super) async fn serve(
     let (ip, port) = (listener.address.ip(), listener.address.port());
     let host =
         if ip.is_unspecified() { gethostname::gethostname().to_string_lossy().into_owned() } else { ip.to_string() };
-    let broker = Broker::at(settings, &host, port).await?;
+    let (broker, signals) = (Broker::at(settings, &host, port).await?, Signals::listen()?);
     if let Some(address) = wire_address {
         let port = pgwire::Port::new(broker.clone(), users.clone(), shutdown.clone())?;
         let listener = Listener::bind(address, &users, settings).await?;
@@ -89,6 +90,7 @@ pub(super) async fn serve(
             }
         }
     });
-    shutdown.when_asked(settings, broker.settle()).await;
+    shutdown.when_asked(signals, settings, broker.settle()).await;
+    broker.stop_statements().await;
     Ok(())
 }

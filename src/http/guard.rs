@@ -13,19 +13,32 @@ use crate::access::{Caller, Users};
 use crate::error::fail;
 use crate::{ErrorKind, Result};
 
+const DRAINED_BYTES: usize = 64 << 10;
+
 pub(super) async fn admit(State(front): State<Front>, mut request: Request, next: Next) -> Result<Response, Failure> {
-    let (users, path) = (&front.users, request.uri().path());
+    let path = request.uri().path();
     let is_public = ["/", "/openapi.json", "/health", "/health/live", "/health/ready"].contains(&path)
         || path.starts_with("/console/");
     if !is_public {
-        if !users.allows_anonymous {
-            check_site(&front, request.headers())?;
-        }
-        let caller = if users.are_checked() { authenticate(users, request.headers())? } else { Caller::ANYONE };
+        let caller = match identify(&front, request.headers()) {
+            Ok(caller) => caller,
+            Err(refusal) => {
+                // With its body unread, the connection would close under a client that then sends credentials on it.
+                let _ = axum::body::to_bytes(request.into_body(), DRAINED_BYTES).await;
+                return Err(refusal.into());
+            }
+        };
         tracing::Span::current().record("user", caller.name.as_deref());
         request.extensions_mut().insert(caller);
     }
     Ok(next.run(request).await)
+}
+
+fn identify(front: &Front, headers: &HeaderMap) -> Result<Caller> {
+    if !front.users.allows_anonymous {
+        check_site(front, headers)?;
+    }
+    if front.users.are_checked() { authenticate(&front.users, headers) } else { Ok(Caller::ANYONE) }
 }
 
 fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::extract::State;
+use axum::extract::{RawQuery, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use axum::{Extension, Json};
@@ -18,7 +18,7 @@ use super::{App, Failure, error_response};
 use crate::access::Caller;
 use crate::broker::{Anchor, Explanation, JsonRows, Param};
 use crate::error::fail;
-use crate::settings::{keys, parse_flag};
+use crate::settings::parse_flag;
 use crate::{ErrorKind, PageRequest, Query, Result};
 
 /// Pinot's clients send fields of their own, so unknown ones are ignored.
@@ -126,7 +126,7 @@ impl PageBody {
             (None, Some(token), false) => Anchor::Before(token),
             _ => fail!(BadRequest, "give only one of after, before and fromEnd"),
         };
-        let rows = self.num_rows.unwrap_or(app.broker.settings().number(keys::PAGE_SIZE));
+        let rows = self.num_rows.unwrap_or(app.broker.default_page_rows());
         let page = PageRequest {
             rows,
             offset: self.offset.unwrap_or(0),
@@ -189,7 +189,7 @@ async fn answer(App { broker, .. }: &App, caller: &Caller, storing: &Storing, bo
         return Ok(Reply::whole(&broker.answer(&request, 0).await?));
     }
     let asked = [request.cursor_rows, storing.num_rows].into_iter().flatten().find(|rows| *rows > 0);
-    let (rows, id) = (asked.unwrap_or(broker.settings().number(keys::PAGE_SIZE)), CALL.with(|call| call.id));
+    let (rows, id) = (asked.unwrap_or(broker.default_page_rows()), CALL.with(|call| call.id));
     let encoding = JsonRows::new(&request);
     if storing.wait == Some(false) {
         broker.start_storing(request, id, encoding, false).await?;
@@ -208,8 +208,10 @@ async fn answer(App { broker, .. }: &App, caller: &Caller, storing: &Storing, bo
 pub(super) async fn page(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
-    Body(body): Body<PageBody>,
-) -> Result<Response, Failure> {
+    RawQuery(misplaced): RawQuery, Body(body): Body<PageBody>) -> Result<Response, Failure> {
+    if misplaced.is_some_and(|fields| !fields.is_empty()) {
+        return Err(ErrorKind::BadRequest.error("a live page's fields go in the body, not in the query string").into());
+    }
     let (query, page) = body.split(&app, &caller)?;
     Ok(Reply::live(&app.broker.page(&query, &page).await?))
 }

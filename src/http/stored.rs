@@ -17,7 +17,6 @@ use super::reply::Reply;
 use super::{App, Failure};
 use crate::access::Caller;
 use crate::export::{Encoder, Format};
-use crate::settings::keys;
 use crate::store::{Metadata, ResultId, not_found};
 use crate::{Error, ErrorKind, Result};
 
@@ -114,7 +113,7 @@ pub(super) async fn page(
     {
         return Err(error.into());
     }
-    let rows = slice.num_rows.unwrap_or(app.broker.settings().number(keys::PAGE_SIZE));
+    let rows = slice.num_rows.unwrap_or(app.broker.default_page_rows());
     let _admitted = app.broker.admit()?;
     let (page, metadata) = app.broker.fetch_page(result, slice.offset.unwrap_or(0), rows).await?;
     Ok(Reply::stored(&page, &metadata, rows))

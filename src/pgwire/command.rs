@@ -11,7 +11,8 @@ use crate::sql::{Dialect, Lexeme, lex};
 pub(super) enum Command {
     Query(String),
     Explain(String),
-    Begin,
+    /// With its tag.
+    Begin(&'static str),
     End {
         commits: bool,
         chains: bool,
@@ -142,8 +143,10 @@ impl Words<'_> {
     }
 
     fn first_words(&mut self) -> Result<Command> {
-        Ok(if self.take_any(&["begin work", "begin transaction", "begin", "start transaction"]) {
-            self.transaction_modes().map(|()| Command::Begin)?
+        Ok(if self.take_any(&["begin work", "begin transaction", "begin"]) {
+            self.transaction_modes().map(|()| Command::Begin("BEGIN"))?
+        } else if self.take("start transaction") {
+            self.transaction_modes().map(|()| Command::Begin("START TRANSACTION"))?
         } else if self.take_any(&["commit", "end"]) {
             self.end(true)?
         } else if self.take_any(&["rollback", "abort"]) {

@@ -160,11 +160,11 @@ impl Session<'_> {
                 (self.cursors, self.statements) = Default::default();
                 "DISCARD ALL"
             }
-            Command::Begin => {
+            Command::Begin(tag) => {
                 if self.saved.is_empty() {
                     self.save("")?;
                 }
-                "BEGIN"
+                tag
             }
             Command::End { commits, chains } => self.end(*commits, *chains)?,
             Command::Savepoint(name) => {
@@ -254,6 +254,7 @@ impl Session<'_> {
         }
         self.keep_down_to(0);
         self.state.current = self.state.lasting.clone();
+        self.committed = self.state.clone();
         self.cursors.retain(|_, cursor| cursor.is_held);
         self.portals.clear();
         if chains {

@@ -28,6 +28,8 @@ pub(super) struct Session<'a> {
     pub state: State,
     /// The state when the transaction began, and then at each savepoint, with its name.
     pub saved: Vec<(String, State)>,
+    /// Outside a transaction, an error undoes what came since the client last waited for a reply.
+    pub committed: State,
     pub has_failed: bool,
     pub statements: HashMap<String, Prepared>,
     pub portals: HashMap<String, Portal>,
@@ -45,8 +47,8 @@ pub(super) struct State {
 
 impl<'a> Session<'a> {
     pub fn new(port: &'a Port, link: &'a mut Link, user: Option<String>) -> Self {
-        let (initial, state, saved, statements, portals, cursors, reported) = Default::default();
-        Self { port, link, user, initial, state, saved, has_failed: false, statements, portals, cursors, reported }
+        let (initial, state, committed, saved, statements, portals, cursors, reported) = Default::default();
+        Self { port, link, user, initial, state, committed, saved, has_failed: false, statements, portals, cursors, reported }
     }
 
     /// An error ends the connection.
@@ -88,6 +90,9 @@ impl<'a> Session<'a> {
                     self.link.send_error("ERROR", &error);
                     self.link.flush().await?;
                     (skips, self.has_failed) = (true, !self.saved.is_empty());
+                    if self.saved.is_empty() {
+                        self.state = self.committed.clone();
+                    }
                     self.portals.retain(|_, portal| portal.survives_errors());
                 }
             }
@@ -160,6 +165,7 @@ impl<'a> Session<'a> {
         };
         if self.saved.is_empty() {
             self.portals.clear();
+            self.committed = self.state.clone();
         }
         self.link.send(ReadyForQuery::new(status));
         self.link.flush().await

@@ -17,6 +17,10 @@ pub(super) fn parse(text: &str) -> Result<Vec<(String, String)>> {
     java_properties::PropertiesIter::new_with_encoding(text.as_bytes(), utf8)
         .read_into(|key, value| pairs.push((key, value)))
         .map_err(|error| ErrorKind::Settings.error(error))?;
+    // Read as properties, its keys would be ignored as some of Pinot's.
+    if pairs.iter().any(|(key, _)| key.starts_with(['{', '"'])) {
+        fail!(Settings, "this looks like JSON, which must start with {{ and can have no comments");
+    }
     Ok(pairs)
 }
 

@@ -83,6 +83,11 @@ impl Shard {
         self.side.permit().await
     }
 
+    /// Cancels every session.
+    pub async fn close(&self) {
+        tokio::join!(self.main.close(), self.side.close());
+    }
+
     /// How many connections are open, and how many of those are idle.
     pub fn connections(&self) -> (usize, usize) {
         let (main, side) = (self.main.status(), self.side.status());

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use deadpool::managed::{self, Metrics, PoolError, QueueMode, RecycleError, RecycleResult};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::{Connection, Engine};
 use crate::settings::keys;
@@ -17,6 +19,8 @@ pub(super) struct Pool {
     pub shard: Arc<str>,
     connections: managed::Pool<Manager>,
     places: Arc<Semaphore>,
+    pub closing: CancellationToken,
+    pub sessions: TaskTracker,
 }
 
 /// The right to one connection of a pool.
@@ -30,7 +34,8 @@ impl Pool {
         let builder = managed::Pool::builder(Manager { engine, connect_timeout }).max_size(size);
         // The connection used last has the warmest caches.
         let connections = builder.queue_mode(QueueMode::Lifo).build().expect("no timeout needs a runtime");
-        Self { shard, connections, places: Arc::new(Semaphore::new(size)) }
+        let (closing, sessions) = Default::default();
+        Self { shard, connections, places: Arc::new(Semaphore::new(size)), closing, sessions }
     }
 
     pub async fn permit(&self) -> Permit {
@@ -47,6 +52,12 @@ impl Pool {
     /// When one connection turns out dead, the shard has probably restarted and the rest are dead too.
     pub fn drop_idle(&self) {
         self.connections.retain(|_, _| false);
+    }
+
+    pub async fn close(&self) {
+        self.closing.cancel();
+        self.sessions.close();
+        self.sessions.wait().await;
     }
 
     pub fn status(&self) -> deadpool::Status {

@@ -84,8 +84,8 @@ impl Session {
         let state = Arc::new(State { shard: permit.pool.shard.clone(), ..State::default() });
         let (jobs, queue) = mpsc::unbounded_channel();
         let (stamped, stamp) = oneshot::channel();
-        let closed = CancellationToken::new();
-        let task = tokio::spawn(serve(permit, opening, stamped, queue, closed.clone(), state.clone()));
+        let (closed, sessions) = (permit.pool.closing.child_token(), permit.pool.sessions.clone());
+        let task = sessions.spawn(serve(permit, opening, stamped, queue, closed.clone(), state.clone()));
         let blamed = state.clone();
         let stamp = async move { stamp.await.map_err(|_| crashed())?.await.map_err(|error| blamed.blame(error)) };
         Self { jobs, stamp: stamp.boxed().shared(), state, closer: closed.drop_guard(), task }
@@ -226,7 +226,7 @@ async fn serve(
         if broken.as_ref().is_some_and(is_loss) {
             permit.pool.drop_idle();
         }
-        let Some(job) = jobs.recv().await.filter(|_| !closed.is_cancelled()) else { break };
+        let Some(job) = closed.run_until_cancelled(jobs.recv()).await.flatten() else { break };
         let (Some(lease), None) = (&mut held.0, &broken) else {
             job(Err(broken.clone().unwrap_or_else(crashed))).await;
             continue;

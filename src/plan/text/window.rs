@@ -5,7 +5,6 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use crate::error::fail;
 use crate::plan::write::marker;
 use crate::row::Value;
 use crate::sql::{Bound, Dialect};
@@ -67,7 +66,10 @@ impl Amounts {
             .flatten()
         {
             Some(..0) if dialect == Dialect::Sqlite => Ok(None),
-            Some(..0) => fail!(Invalid, "{clause} must not be negative"),
+            Some(..0) => {
+                    let error = ErrorKind::Invalid.error(format_args!("{clause} must not be negative"));
+                    Err(error.with_sqlstate(if clause == "LIMIT" { "2201W" } else { "2201X" }))
+                }
             count => Ok(count.map(|count| count.min(i64::MAX.into()) as u64)),
         };
         Ok(Window { offset: count("OFFSET", &self.offset)?.unwrap_or(0), limit: count("LIMIT", &self.limit)? })

@@ -55,10 +55,8 @@ impl MySql {
             None if ca_file.is_none() => (Some(unchecked), true),
             Some("preferred" | "prefer") => (Some(unchecked), true),
             Some("required" | "require") if ca_file.is_none() => (Some(unchecked), false),
-            None | Some("required" | "require" | "verify_ca") => {
-                (Some(SslOpts::default().with_danger_skip_domain_validation(true)), false)
-            }
-            Some("verify_identity" | "verify_full") => (Some(SslOpts::default()), false),
+            // The driver cannot check a certificate's issuer without its name.
+            None | Some("required" | "require" | "verify_ca" | "verify_identity" | "verify_full") => (Some(SslOpts::default()), false),
             Some(other) => {
                 fail!(
                     Settings,

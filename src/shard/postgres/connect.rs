@@ -8,7 +8,7 @@ use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Link, failure, types};
+use super::{Link, WATCH_CLIENT, failure, types};
 use crate::error::fail;
 use crate::settings::keys;
 use crate::shard::{Connection, Engine, address};
@@ -57,13 +57,16 @@ impl Engine for Postgres {
         let refused = |error| ErrorKind::Unavailable.error(failure(error));
         let (client, driver) = self.config.connect(self.tls.clone()).await.map_err(refused)?;
         // Statements report a lost connection themselves.
-        let driver = tokio::spawn(async move { driver.await.unwrap_or_default() });
+        let driver = AbortOnDropHandle::new(tokio::spawn(async move { driver.await.unwrap_or_default() }));
+        // Two statements make one transaction. Versions before 14, and those on Windows, refuse the first.
+        let can_watch_client = client.batch_execute(&format!("{WATCH_CLIENT}; SELECT")).await.is_ok();
         Ok(Box::new(Link {
             client: Arc::new(client),
             tls: self.tls.clone(),
             known_types: self.known_types.clone(),
             has_named_statements: false,
-            _driver: AbortOnDropHandle::new(driver),
+            can_watch_client,
+_driver: driver,
         }))
     }
 }

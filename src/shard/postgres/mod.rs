@@ -34,12 +34,17 @@ const PREAMBLE: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOC
     SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 1; SET LOCAL standard_conforming_strings = on; \
     SET LOCAL enable_parallel_append = off; SET LOCAL jit = off";
 
+/// Makes the server notice a closed connection in the middle of a statement. That stops the statements of a broker that
+/// was killed, and those behind PgBouncer, which drops the driver's cancel requests.
+const WATCH_CLIENT: &str = "SET LOCAL client_connection_check_interval = 1000";
+
 struct Link {
     client: Arc<Client>,
     tls: MakeRustlsConnect,
     known_types: Arc<types::Known>,
     /// The driver has prepared statements of its own, which a pooler would not keep for it.
     has_named_statements: bool,
+    can_watch_client: bool,
     _driver: AbortOnDropHandle<()>,
 }
 
@@ -64,6 +69,9 @@ impl Connection for Link {
     async fn begin(&mut self, opening: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>> {
         let timeout_ms = opening.timeout.as_millis().saturating_add(1000).min(i32::MAX as u128);
         let mut text = format!("{PREAMBLE}; SET LOCAL statement_timeout = {timeout_ms}");
+        if self.can_watch_client {
+            text.extend(["; ", WATCH_CLIENT]);
+        }
         for (name, value) in opening.settings.iter() {
             let _ = write!(text, "; SELECT set_config({}, {}, true)", escape_literal(name), escape_literal(value));
         }
