@@ -1,8 +1,9 @@
-"""A MariaDB server of its own."""
+"""A MariaDB or MySQL server of its own."""
 
 import os
 import shutil
 from collections.abc import Mapping
+from pathlib import Path
 
 import pymysql
 
@@ -23,7 +24,7 @@ class MariaDb(DatabaseServer):
     """utf8mb4, with the superuser `root`.
 
     `settings` are `mariadbd` options without their dashes. `files` are written to `dir`, and a setting names one
-    as `../NAME`.
+    as `../NAME`. If `$MYSQL_BIN` names a directory, MySQL's `mysqld` from there runs instead.
     """
 
     admin_database = "mysql"
@@ -32,17 +33,27 @@ class MariaDb(DatabaseServer):
         super().__init__()
         self.settings = {**DEFAULT_SETTINGS, **(settings or {})}
         self._files = files or {}
+        self._mysqld = Path(os.environ["MYSQL_BIN"], "mysqld") if os.environ.get("MYSQL_BIN") else None
+        if self._mysqld:
+            # Its second protocol would listen on a fixed port of every address.
+            self.settings["mysqlx"] = "OFF"
 
     def prepare(self) -> None:
-        options = ["--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve"]
-        self.run_tool([mariadb_program("mariadb-install-db"), *self._location(), *options])
+        if self._mysqld:
+            # Names are not resolved, so its root@localhost cannot connect over TCP.
+            root = f"CREATE USER root@'{HOST}';\nGRANT ALL ON *.* TO root@'{HOST}' WITH GRANT OPTION;\n"
+            options = ["--initialize-insecure", f"--init-file={self.write_file('root.sql', root)}"]
+            self.run_tool([self._mysqld, *self._location(), *options])
+        else:
+            options = ["--auth-root-authentication-method=normal", "--skip-test-db", "--skip-name-resolve"]
+            self.run_tool([mariadb_program("mariadb-install-db"), *self._location(), *options])
         for name, text in self._files.items():
             self.write_file(name, text)
 
     def command(self) -> Command:
         settings = {**self.settings, "port": self.port, "socket": self.dir / "socket"}
         return [
-            mariadb_program("mariadbd"),
+            self._mysqld or mariadb_program("mariadbd"),
             *self._location(),
             *(f"--{name}={value}" for name, value in settings.items()),
         ]

@@ -1,0 +1,1 @@
+"""Riffle's answers, compared with those of one unsharded database."""

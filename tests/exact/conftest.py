@@ -1,0 +1,84 @@
+from contextlib import ExitStack
+
+import pytest
+
+from harness import MariaDb, Postgres, Riffle
+
+from . import shop
+from .cluster import Cluster
+from .oracle import SqliteFile
+
+ENGINES = ["sqlite", "postgres", "mysql"]
+# A strict mode would reject the zero dates.
+MYSQL_SETTINGS = {"sql-mode": "NO_ENGINE_SUBSTITUTION"}
+FUNCTIONS = {f"riffle.function.{name}.pure": True for name in ("doubled", "product_of")}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", default="0", help="the random queries' seeds: one, or a range such as 1-20")
+    parser.addoption("--queries", type=int, default=60, help="random queries for each seed and engine")
+
+
+def pytest_generate_tests(metafunc):
+    if "query_seed" in metafunc.fixturenames:
+        first, _, last = metafunc.config.getoption("seeds").partition("-")
+        metafunc.parametrize("query_seed", range(int(first), int(last or first) + 1))
+
+
+class PostgresWithLocale(Postgres):
+    """Has libc's en_US.UTF-8, whether or not the machine does."""
+
+    def prepare(self):
+        super().prepare()
+        self.run_tool(["localedef", "--inputfile=en_US", "--charmap=UTF-8", self.dir / "en_US.UTF-8"])
+        self._env["LOCPATH"] = str(self.dir)
+
+
+class Lab:
+    """Starts each engine's cluster, and each broker, when a test first needs it."""
+
+    def __init__(self, stack, directory):
+        self._stack, self._directory = stack, directory
+        self._clusters, self._clients = {}, {}
+
+    def cluster(self, engine):
+        if engine not in self._clusters:
+            cluster = Cluster(engine, self._database_maker(engine))
+            shop.load(cluster)
+            self._clusters[engine] = cluster
+        return self._clusters[engine]
+
+    def client(self, urls, settings=None):
+        key = repr((urls, settings))
+        if key not in self._clients:
+            broker = Riffle.serve(urls, {**shop.SETTINGS, **FUNCTIONS, **(settings or {})})
+            self._clients[key] = self._stack.enter_context(broker).client
+        return self._clients[key]
+
+    def _database_maker(self, engine):
+        if engine == "sqlite":
+            return lambda name: SqliteFile(self._directory / f"{name}.db")
+        server = PostgresWithLocale({"jit": "off"}) if engine == "postgres" else MariaDb(MYSQL_SETTINGS)
+        return self._stack.enter_context(server).create_database
+
+
+@pytest.fixture(scope="package")
+def lab(tmp_path_factory):
+    with ExitStack() as stack:
+        yield Lab(stack, tmp_path_factory.mktemp("exact"))
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request):
+    """A test that is for some engines only gives its own values for this."""
+    return request.param
+
+
+@pytest.fixture
+def cluster(lab, engine):
+    return lab.cluster(engine)
+
+
+@pytest.fixture
+def client(lab, cluster):
+    return lab.client(cluster.urls)

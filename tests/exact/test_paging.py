@@ -1,0 +1,194 @@
+"""Positions in a result: at depth, among duplicates, inside a LIMIT, and while rows change."""
+
+import random
+import threading
+
+import pytest
+
+from harness import rows
+
+from .cluster import STRATEGIES, assert_exact, assert_exact_but_for_ties, assert_pages, folded, refusal, walk
+
+DEEP_ROWS = 9000
+BY_TOTAL = "SELECT id, total FROM orders ORDER BY total DESC, id"
+
+
+@pytest.fixture(scope="module")
+def deep_clusters():
+    return set()
+
+
+@pytest.fixture
+def deep(cluster, deep_clusters):
+    """`keyed` has a key and an index. `heap` has neither, and few different rows. Most rows are on one shard."""
+    if cluster not in deep_clusters:
+        rng = random.Random(1)
+        word = {"sqlite": "text COLLATE NOCASE", "postgres": 'text COLLATE "en-x-icu"', "mysql": "varchar(9)"}
+        cluster.run(
+            f"CREATE TABLE keyed (id int NOT NULL PRIMARY KEY, k int, word {word[cluster.engine]})",
+            "CREATE INDEX keyed_by_k ON keyed (k, id)",
+            "CREATE INDEX keyed_by_word ON keyed (word, id)",
+            "CREATE TABLE heap (k int, flag int)",
+        )
+        places = rng.choices(range(3), [7, 2, 1], k=DEEP_ROWS)
+        ks = [rng.choice(["NULL", 7, 7, rng.randrange(500)]) for _ in places]
+        words = [f"'{rng.choice('aBcD_')}{rng.randrange(40)}'" for _ in places]
+        cluster.insert("keyed", ((place, f"{n}, {ks[n]}, {words[n]}") for n, place in enumerate(places)))
+        cluster.insert("heap", ((place, f"{ks[n]}, {n % 2}") for n, place in enumerate(places)))
+        deep_clusters.add(cluster)
+    return cluster
+
+
+@pytest.mark.parametrize("strategy", [*STRATEGIES, "auto"])
+@pytest.mark.parametrize("order", ["k, id", "k DESC, id", "word DESC, id DESC", "k % 5, word, id"])
+def test_deep_offsets(deep, client, order, strategy):
+    sql = f"SELECT id, k, word FROM keyed ORDER BY {order}"
+    expected = deep.expected(sql).rows
+    for offset in (2500, 6001, DEEP_ROWS - 3, DEEP_ROWS + 5):
+        page = client.page(sql, offset=offset, numRows=7, strategy=strategy)
+        assert rows(page) == expected[offset : offset + 7]
+        assert strategy in ("auto", page["plan"]["strategy"])
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_deep_offsets_among_duplicates_with_no_key(deep, client, strategy):
+    sql = "SELECT k, flag FROM heap ORDER BY k"
+    everything = walk(client, sql, 2999)
+    assert [k for k, _ in everything] == [k for k, _ in deep.expected(sql).rows]
+    assert sorted(map(str, everything)) == sorted(map(str, deep.expected(sql).rows))
+    for offset in (1100, 3400, 5900, 8000):
+        page = client.page(sql, offset=offset, numRows=700, strategy=strategy)
+        assert rows(page) == everything[offset : offset + 700]
+        later = client.page(sql, after=page["startToken"], offset=900, numRows=700, strategy=strategy)
+        assert rows(later) == everything[offset + 901 :][:700]
+        earlier = client.page(sql, before=page["startToken"], offset=300, numRows=700, strategy=strategy)
+        assert rows(earlier) == everything[offset - 1000 : offset - 300]
+
+
+def test_seek_moves_few_rows(deep, client):
+    page = client.page("SELECT * FROM keyed ORDER BY k", offset=7000, numRows=10, strategy="seek")
+    assert page["plan"]["rowsFetched"] < 1500
+
+
+def test_equal_keys_on_several_shards(cluster, client):
+    cluster.whole.run("CREATE TABLE twins (id int NOT NULL, origin int)")
+    for shard in cluster.shards:
+        shard.run("CREATE TABLE twins (id int NOT NULL PRIMARY KEY, origin int)")
+    cluster.insert("twins", ((origin, f"{n}, {origin}") for n in range(40) for origin in range(3)))
+    assert_exact(cluster, client, "SELECT * FROM twins ORDER BY id", like="SELECT * FROM twins ORDER BY id, origin")
+    for body in (
+        "SELECT id, origin, rank() OVER (ORDER BY id) FROM twins",
+        "SELECT id, origin, count(*) FROM twins GROUP BY id, origin",
+        "SELECT DISTINCT id, origin FROM twins",
+    ):
+        sql, found, _ = assert_exact_but_for_ties(cluster, client, body, ["id DESC"])
+        assert folded(walk(client, sql, 4)) == found
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_table_without_rowid(cluster, client):
+    cluster.run("CREATE TABLE slim (a text COLLATE NOCASE, b int, c, PRIMARY KEY (a, b DESC)) WITHOUT ROWID")
+    cluster.insert("slim", ((n, f"'{'aBAb'[n % 4]}', {n}, {n % 2}") for n in range(30)))
+    assert_exact(cluster, client, "SELECT * FROM slim ORDER BY c", like="SELECT * FROM slim ORDER BY c, a, b")
+
+
+@pytest.mark.parametrize("window", ["LIMIT 20 OFFSET 9", "LIMIT 100 OFFSET 40", "LIMIT 0", "LIMIT 5 OFFSET 500"])
+@pytest.mark.parametrize("sql", [BY_TOTAL, "SELECT total, placed, count(*) FROM orders GROUP BY 1, 2 ORDER BY 1, 2"])
+def test_pages_range_over_the_querys_own_limit(cluster, client, sql, window):
+    assert_exact(cluster, client, f"{sql} {window}")
+
+
+@pytest.mark.parametrize(
+    "sql", [BY_TOTAL, f"{BY_TOTAL} LIMIT 30 OFFSET 4", "SELECT id, rank() OVER (ORDER BY total) FROM orders ORDER BY 1"]
+)
+def test_an_offset_counts_from_a_token_or_the_end(cluster, client, sql):
+    expected = cluster.expected(sql).rows
+    middle = client.page(sql, offset=12, numRows=3)
+    for offset in (0, 5, 10, 17, 28, 60):
+        after = client.page(sql, after=middle["endToken"], offset=offset, numRows=4, withTotal=True)
+        assert (rows(after), after["totalRows"]) == (expected[15 + offset :][:4], len(expected))
+        before = client.page(sql, before=middle["startToken"], offset=offset, numRows=4)
+        assert rows(before) == expected[: max(0, 12 - offset)][-4:]
+        last = client.page(sql, fromEnd=True, offset=offset, numRows=4)
+        assert rows(last) == expected[: max(0, len(expected) - offset)][-4:]
+
+
+def test_a_walk_shows_each_steady_row_once_while_others_are_written(cluster, client):
+    cluster.run("CREATE TABLE feed (id int NOT NULL PRIMARY KEY, k int)")
+    cluster.insert("feed", ((n, f"{n}, {n % 7}") for n in range(120)))
+    steady = cluster.expected("SELECT id, k FROM feed ORDER BY k, id").rows
+    stopped, started = threading.Event(), threading.Event()
+
+    def write():
+        rng = random.Random(2)
+        for number in range(1000, 10**9):
+            shard = cluster.shards[number % 3]
+            shard.run(f"INSERT INTO feed VALUES ({number}, {rng.randrange(7)})")
+            shard.run(f"UPDATE feed SET k = {rng.randrange(7)} WHERE id = {number - 3} AND id >= 1000")
+            shard.run(f"DELETE FROM feed WHERE id BETWEEN 1000 AND {number - 30}")
+            started.set()
+            if stopped.wait(0.002):
+                return
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        assert started.wait(60)
+        for backwards in (False, True):
+            found = walk(client, "SELECT id, k FROM feed ORDER BY k", 9, backwards=backwards)
+            assert [row for row in found if row[0] < 1000] == steady
+    finally:
+        stopped.set()
+        writer.join()
+
+
+def test_a_write_between_two_requests_is_always_seen(cluster, client):
+    cluster.run("CREATE TABLE ledger (id int NOT NULL PRIMARY KEY, k int)")
+    cluster.insert("ledger", ((n, f"{n}, {n % 3}") for n in range(3000)))
+    sql, grouped = "SELECT id FROM ledger ORDER BY id", "SELECT k, count(*) FROM ledger GROUP BY k ORDER BY k"
+    for step in range(6):
+        # Asking again with no write in between lets the broker remember all that it may.
+        for _ in range(3):
+            page = client.page(sql, offset=1400, numRows=3, withTotal=True, strategy="seek")
+            assert rows(page) == cluster.expected(f"{sql} LIMIT 3 OFFSET 1400").rows
+            assert page["totalRows"] == len(cluster.expected(sql).rows)
+            assert rows(client.page(grouped)) == cluster.expected(grouped).rows
+        if step % 3 == 2:
+            for database in (cluster.whole, cluster.shards[step % 3]):
+                database.run(f"DELETE FROM ledger WHERE id = {step}")
+        else:
+            cluster.insert("ledger", [(step, f"{-1 - step}, 1")])
+
+
+def test_a_schema_change_between_two_requests_is_seen(cluster, client):
+    cluster.run("CREATE TABLE drafts (id int NOT NULL, k int)", "CREATE UNIQUE INDEX drafts_key ON drafts (id)")
+    cluster.run("CREATE VIEW shown AS SELECT id FROM drafts WHERE k = 1")
+    cluster.insert("drafts", ((n, f"{n}, {n % 2}") for n in range(12)))
+    everything, viewed = "SELECT * FROM drafts ORDER BY id", "SELECT * FROM shown ORDER BY 1"
+    drop_key = "DROP INDEX drafts_key" + (" ON drafts" if cluster.engine == "mysql" else "")
+    for change in (
+        [],
+        ["ALTER TABLE drafts ADD COLUMN extra int DEFAULT 5"],
+        ["DROP VIEW shown", "CREATE VIEW shown AS SELECT count(*) AS id FROM drafts"],
+        [drop_key],
+    ):
+        cluster.run(*change)
+        if change == [drop_key]:
+            cluster.insert("drafts", [(4, "4, 0, 5")] * 5)
+        assert_exact(cluster, client, everything)
+        assert_exact(cluster, client, viewed)
+    cluster.shards[1].run("ALTER TABLE drafts ADD COLUMN early int")
+    assert "drafts.early" in refusal(client, everything)
+    assert_exact(cluster, client, "SELECT id FROM drafts ORDER BY id")
+
+
+def test_one_shard_pages_any_query(lab, cluster):
+    client = lab.client([cluster.whole.url])
+    assert_pages(client, BY_TOTAL, cluster.expected(BY_TOTAL).rows)
+    for sql in (
+        "SELECT * FROM sales ORDER BY status",
+        "SELECT o.id, n.score FROM orders o JOIN notes n USING (customer_id) ORDER BY 1, 2",
+        "SELECT id, sum(total) OVER (ORDER BY id) FROM orders ORDER BY id LIMIT 20 OFFSET 3",
+        "SELECT id FROM customers UNION SELECT score FROM notes ORDER BY 1",
+    ):
+        assert_exact(cluster, client, sql)

@@ -1,0 +1,230 @@
+"""Chosen queries: the shape that each takes, what it moves, and the corners of each dialect."""
+
+import pytest
+
+from .cluster import assert_exact, refusal
+from .conftest import ENGINES
+
+SHAPES = {
+    "rows": [
+        "SELECT * FROM orders ORDER BY placed, id",
+        "SELECT o.id, c.name FROM orders o JOIN customers c ON c.id = o.customer_id ORDER BY 2, 1",
+        """SELECT i.id, p.name, o.status FROM items i JOIN orders o ON o.id = i.order_id
+            LEFT JOIN products p ON p.id = i.product_id ORDER BY 1""",
+        "SELECT id FROM customers c WHERE NOT EXISTS (SELECT 1 FROM orders WHERE customer_id = c.id) ORDER BY 1",
+        "SELECT id FROM orders WHERE id IN (SELECT order_id FROM items WHERE qty > 1) ORDER BY 1",
+        "SELECT id, (SELECT max(total) FROM orders WHERE customer_id = c.id) FROM customers c ORDER BY 2, 1",
+        "SELECT customer_id, count(*) AS n FROM orders GROUP BY customer_id HAVING count(*) > 2 ORDER BY n, 1",
+        "SELECT DISTINCT customer_id, status FROM orders ORDER BY 2, 1",
+        "SELECT id, row_number() OVER (PARTITION BY customer_id ORDER BY id) FROM orders ORDER BY 1",
+        "SELECT id, count(*) OVER () FROM orders WHERE total > 1 ORDER BY 1",
+        "WITH paid AS (SELECT * FROM large_orders) SELECT id FROM paid UNION ALL SELECT id FROM items ORDER BY 1",
+    ],
+    "groups": [
+        "SELECT count(*), avg(total), min(placed), max(status), sum(weight) FROM orders",
+        "SELECT count(*), sum(total), avg(id) FROM orders WHERE id < 0",
+        "SELECT count(*) FROM (SELECT customer_id FROM orders GROUP BY customer_id) buyers",
+        "SELECT status, count(DISTINCT customer_id), count(DISTINCT total) FROM orders GROUP BY status ORDER BY 1",
+        "SELECT DISTINCT placed FROM orders ORDER BY 1 DESC",
+        "SELECT customer_id, count(*) FROM visits GROUP BY customer_id ORDER BY 1",
+        "SELECT * FROM sales ORDER BY status",
+    ],
+    "gather": [
+        "SELECT o.id, n.score FROM orders o JOIN notes n USING (customer_id) ORDER BY 1, 2",
+        "SELECT id FROM orders WHERE total > (SELECT avg(total) FROM orders) ORDER BY 1",
+        "SELECT id, sum(total) OVER (ORDER BY id) FROM orders ORDER BY 1",
+        "SELECT score FROM customers EXCEPT SELECT qty FROM items ORDER BY 1",
+        "SELECT p.id, count(i.id) FROM products p LEFT JOIN items i ON i.product_id = p.id GROUP BY p.id ORDER BY 1",
+        """WITH RECURSIVE chain (id) AS (SELECT 40 UNION SELECT o.customer_id FROM orders o JOIN chain USING (id))
+            SELECT * FROM chain ORDER BY 1""",
+    ],
+}
+
+# Each of these reads the 45 orders or the 60 items, with room to gather only 25 rows.
+NARROW = [
+    "SELECT EXISTS (SELECT 1 FROM orders WHERE id > 0) AS found",
+    "SELECT id, count(*) OVER () AS total FROM items ORDER BY id",
+    "SELECT count(DISTINCT customer_id), count(*) FROM orders",
+    "SELECT o.id, i.id FROM (SELECT * FROM orders ORDER BY total, id LIMIT 3 OFFSET 20) o "
+    "LEFT JOIN items i ON i.order_id = o.id ORDER BY 1, 2",
+    "SELECT o.id, i.id FROM orders o JOIN items i ON i.id = o.customer_id WHERE o.id < 5 ORDER BY 1",
+    "SELECT id FROM items WHERE id IN (SELECT customer_id FROM orders WHERE id < 5) ORDER BY 1",
+]
+
+EVERYWHERE = [
+    "SELECT * FROM orders JOIN items USING (id) ORDER BY id",
+    "SELECT * FROM customers NATURAL LEFT JOIN (SELECT id, qty FROM items WHERE qty > 1) i ORDER BY id",
+    "SELECT * FROM items RIGHT JOIN customers USING (id) ORDER BY id",
+    "SELECT id AS total, total AS id FROM orders ORDER BY total DESC",
+    "SELECT 'it''s' AS a, '?' AS b, '$1 -- no' AS c, 1.50 AS d, id FROM orders /* LIMIT 1 */ ORDER BY id -- end",
+    "SELECT id, - -id, id - -1, NOT id > 3 FROM orders ORDER BY id",
+    "SELECT count(*) / 2, sum(id) / 7, avg(id) * 3, avg(total) / 7 FROM orders",
+    "SELECT status, sum(count(*)) OVER (ORDER BY status) FROM orders GROUP BY status ORDER BY 1",
+    "SELECT count(*) FROM orders HAVING count(*) > 40 ORDER BY count(*)",
+    "SELECT 7 AS seven, count(*) FROM orders GROUP BY seven",
+    "SELECT * FROM (SELECT id FROM orders ORDER BY total DESC, id LIMIT 9) latest",
+    "SELECT id FROM customers WHERE id NOT IN (SELECT customer_id FROM visits) ORDER BY 1",
+    "SELECT id, id IN (SELECT customer_id FROM visits) FROM customers ORDER BY 1",
+    "SELECT id FROM orders WHERE (customer_id, status) IN (SELECT id, 'new' FROM customers) ORDER BY 1",
+    "SELECT id, (SELECT o.id FROM orders o WHERE o.placed = c.born ORDER BY 1 LIMIT 1) FROM customers c ORDER BY 1",
+    "SELECT id, sum(id) OVER w FROM orders WINDOW w AS (PARTITION BY status ORDER BY id) ORDER BY id",
+    "WITH orders AS (SELECT id + 1 AS id FROM items) SELECT max(id) FROM orders",
+    "SELECT c.*, count(o.id) FROM customers c LEFT JOIN orders o ON o.id = c.score GROUP BY c.id ORDER BY c.id",
+    "SELECT count(*) FROM (SELECT 1 FROM orders LIMIT 10) few",
+    "SELECT count(*) FROM orders, products",
+    "SELECT id FROM products WHERE id > (SELECT count(*) FROM orders) - 43 ORDER BY id",
+]
+DIALECTS = {
+    "postgres": [
+        "SELECT public.orders.id FROM public.orders ORDER BY 1",
+        "SELECT count(*) FROM public.large_orders, public.sales",
+        "SELECT DISTINCT ON (status) status, id FROM orders ORDER BY status, total DESC, id",
+        "SELECT DISTINCT ON (customer_id) customer_id, id FROM orders ORDER BY customer_id, id DESC",
+        "SELECT status, placed, grouping(status), count(*) FROM orders GROUP BY ROLLUP (1, 2) ORDER BY 1, 2",
+        "SELECT status, count(DISTINCT total) FROM orders GROUP BY GROUPING SETS ((status), ()) ORDER BY 1",
+        "SELECT string_agg(status, ',' ORDER BY id), array_agg(id ORDER BY id DESC), stddev(total) FROM orders",
+        "SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY total), bool_and(id > 1), bit_or(id) FROM orders",
+        "SELECT avg(placed - date '2024-01-01'), avg(id * interval '1 hour'), avg(weight::real) FROM orders",
+        "SELECT sum(id::bigint), sum(weight::real), sum(total::money), max(ARRAY[id]) FROM orders",
+        "SELECT c.id, o.id FROM customers c, LATERAL (SELECT id FROM orders WHERE customer_id = c.id "
+        "ORDER BY id LIMIT 2) o ORDER BY 1, 2",
+        "SELECT id, n FROM customers, generate_series(1, score) n ORDER BY 1, 2",
+        "SELECT id, unnest(ARRAY[1, 2]) FROM customers ORDER BY 1, 2",
+        "SELECT to_jsonb(o), row_to_json(c) ->> 'name' FROM orders o JOIN customers c USING (id) ORDER BY o.id",
+        "SELECT total FROM orders ORDER BY total FETCH FIRST 3 ROWS WITH TIES",
+        "SELECT id FROM orders ORDER BY id OFFSET 3 ROWS FETCH NEXT 4 ROWS ONLY",
+        "SELECT id FROM orders WHERE id = ANY (ARRAY(SELECT score FROM notes)) OR id > ALL (SELECT 43) ORDER BY 1",
+        "SELECT id, E'a\\n\\'b', $$x'y$$, U&'\\00e9', B'01', 1e3 FROM orders ORDER BY id",
+        'SELECT id FROM customers ORDER BY name COLLATE "C" DESC NULLS LAST, id',
+        "SELECT id FROM orders ORDER BY (status, placed), id",
+        "SELECT * FROM orders o FULL JOIN items i USING (id) ORDER BY id",
+        "SELECT id, label FROM orders JOIN (VALUES (1, 'a'), (2, 'b')) v (id, label) USING (id) ORDER BY 1",
+        "SELECT date_trunc('month', placed), extract(day FROM placed), count(*) FROM orders GROUP BY 1, 2 ORDER BY 1, 2",
+        "SELECT min(name), max(name), lower(max(nick)) FROM customers",
+        "(SELECT id FROM orders ORDER BY id LIMIT 3) UNION ALL (SELECT id FROM items ORDER BY 1 DESC LIMIT 2) ORDER BY 1",
+        "SELECT NULL AS a, 'x' AS b, id FROM orders UNION ALL SELECT 1, name, id FROM customers ORDER BY 3, 1",
+    ],
+    "mysql": [
+        "SELECT id FROM orders ORDER BY id LIMIT 4, 9",
+        "SELECT id FROM orders FORCE INDEX (orders_by_day) ORDER BY placed, id",
+        "SELECT * FROM (SELECT status, count(*) AS n FROM orders GROUP BY status WITH ROLLUP) r ORDER BY 2, 1",
+        "SELECT group_concat(id ORDER BY id DESC SEPARATOR '-'), bit_xor(id), bit_and(id) FROM orders",
+        "SELECT count(DISTINCT status, placed), sum(total / 3), avg(id / 7) FROM orders",
+        "SELECT id, total * 2 AS twice FROM orders HAVING twice > 5 ORDER BY id",
+        "SELECT id FROM orders ORDER BY total / 7, id",
+        "SELECT id FROM orders ORDER BY id / 30000 DESC, id",
+        "SELECT id, \"a\\\"b\", 'c\\'d', x'41', 0x42, _latin1'e' FROM orders ORDER BY id",
+        "SELECT id FROM customers ORDER BY BINARY nick, name COLLATE utf8mb4_unicode_ci, id",
+        "SELECT id FROM orders ORDER BY FIELD(status, 'paid', 'new'), placed + INTERVAL id DAY, id",
+        "SELECT timestampdiff(DAY, placed, '2024-03-01') AS age, count(*) FROM orders GROUP BY age ORDER BY age",
+        "SELECT id DIV 10 AS tens, count(*) FROM orders WHERE id > 3 XOR id > 30 GROUP BY 1 ORDER BY 1",
+        "SELECT count(*), min(name), max(born), lower(max(nick)) FROM customers",
+    ],
+    "sqlite": [
+        "SELECT main.orders.id FROM main.orders ORDER BY 1",
+        "SELECT id FROM ORDERS ORDER BY ID LIMIT -1 OFFSET 40",
+        "SELECT id, max(id * 2), status FROM orders GROUP BY status ORDER BY status",
+        "SELECT id, min(id + 1) FROM orders",
+        "SELECT max(id, 20), total(weight) FROM orders GROUP BY 1 ORDER BY 1",
+        "SELECT id + 1 AS next FROM orders WHERE next > 9 ORDER BY -next",
+        "SELECT id FROM customers ORDER BY name COLLATE NOCASE DESC, nick COLLATE BINARY, id",
+        "SELECT count(DISTINCT nick), lower(max(nick)), count(DISTINCT name COLLATE NOCASE) FROM customers",
+        "SELECT group_concat(id) FROM (SELECT id FROM orders ORDER BY id DESC)",
+        "SELECT o.id, j.value FROM orders o, json_each('[1, 2]') j ORDER BY 1, 2",
+        "SELECT o.id FROM orders o JOIN (SELECT CAST(id AS text) AS t FROM items) i ON i.t = o.id ORDER BY 1",
+        "SELECT id AS v FROM customers UNION ALL SELECT CAST(id AS text) FROM items ORDER BY 1",
+        "SELECT CAST(id AS text) AS v FROM customers UNION ALL SELECT id FROM items ORDER BY 1",
+        "SELECT nick FROM customers WHERE id = 1 UNION ALL SELECT status FROM orders ORDER BY 1",
+        "SELECT * FROM orders o FULL JOIN items i USING (id) ORDER BY id",
+    ],
+}
+
+DOUBLED = {
+    "postgres": "CREATE FUNCTION doubled(n int) RETURNS int LANGUAGE sql AS 'SELECT n * 2'",
+    "mysql": "CREATE FUNCTION doubled(n int) RETURNS int DETERMINISTIC RETURN n * 2",
+}
+ORDER_COUNT = {
+    "postgres": "CREATE FUNCTION order_count() RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT count(*) FROM orders'",
+    "mysql": "CREATE FUNCTION order_count() RETURNS bigint DETERMINISTIC RETURN (SELECT count(*) FROM orders)",
+}
+PRODUCT_OF = {
+    "postgres": "CREATE AGGREGATE product_of(int) (sfunc = int4mul, stype = int, initcond = 1)",
+    "mariadb": """CREATE AGGREGATE FUNCTION product_of(n int) RETURNS int DETERMINISTIC BEGIN
+        DECLARE product int DEFAULT 1;
+        DECLARE CONTINUE HANDLER FOR NOT FOUND RETURN product;
+        LOOP FETCH GROUP NEXT ROW; SET product = product * n; END LOOP; END""",
+    # MySQL has no stored aggregates.
+    "mysql": "CREATE FUNCTION product_of(n int) RETURNS int DETERMINISTIC RETURN n",
+}
+
+
+@pytest.mark.parametrize(("shape", "sql"), [(shape, sql) for shape, queries in SHAPES.items() for sql in queries])
+def test_shapes(cluster, client, shape, sql):
+    assert assert_exact(cluster, client, sql)["shape"] == shape
+
+
+@pytest.mark.parametrize(("engine", "sql"), [(e, sql) for e in ENGINES for sql in EVERYWHERE + DIALECTS[e]])
+def test_corners(cluster, client, sql):
+    assert_exact(cluster, client, sql)
+
+
+@pytest.fixture
+def frugal(lab, cluster):
+    return lab.client(cluster.urls, {"riffle.query.maxGatherRows": 25})
+
+
+@pytest.mark.parametrize("sql", NARROW)
+def test_only_the_needed_rows_are_gathered(cluster, frugal, sql):
+    assert_exact(cluster, frugal, sql)
+
+
+def test_too_many_rows_to_gather_are_refused_with_advice(frugal):
+    message = refusal(frugal, "SELECT id, sum(total) OVER (ORDER BY id) FROM orders")
+    assert "riffle.query.maxGatherRows" in message
+    assert "shardKey" in message
+
+
+def test_parameters_reach_every_part(cluster, client):
+    marks = [f"${number}" if cluster.engine == "postgres" else "?" for number in range(1, 6)]
+    sql = """SELECT o.id, n.score FROM (SELECT * FROM orders WHERE placed > {} ORDER BY id LIMIT {}) o
+        JOIN notes n USING (customer_id) WHERE n.name <> {} ORDER BY 1, 2 LIMIT {} OFFSET {}""".format(*marks)
+    assert_exact(cluster, client, sql, params=["2024-01-11", 30, "o'neil", 12, 2])
+
+
+def test_a_random_order_is_refused_for_a_live_page(cluster, client):
+    function = "rand" if cluster.engine == "mysql" else "random"
+    assert "doPaginate" in refusal(client, f"SELECT id FROM orders ORDER BY {function}()")
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mysql"])
+def test_a_function_that_may_read_one_shard_is_refused(cluster, client):
+    cluster.run(ORDER_COUNT[cluster.engine], "CREATE VIEW counted AS SELECT id, order_count() AS n FROM customers")
+    for sql in ("SELECT order_count()", "SELECT id, order_count() FROM products", "SELECT * FROM counted"):
+        assert "riffle.function.order_count.pure" in refusal(client, sql)
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mysql"])
+def test_functions_and_aggregates_declared_pure_are_exact(cluster, client):
+    cluster.run(DOUBLED[cluster.engine], PRODUCT_OF[cluster.flavour])
+    assert assert_exact(cluster, client, "SELECT id FROM orders ORDER BY doubled(-id)")["shape"] == "rows"
+    assert_exact(cluster, client, "SELECT product_of(id) FROM orders WHERE id < 9 ORDER BY 1")
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_a_table_in_another_schema_is_not_taken_for_its_namesake(cluster, client):
+    cluster.run("CREATE SCHEMA archive", "CREATE TABLE archive.products (id int PRIMARY KEY)")
+    cluster.insert("archive.products", ((n, n) for n in range(9)))
+    assert_exact(cluster, client, "SELECT * FROM archive.products ORDER BY id")
+    assert_exact(cluster, client, "SELECT a.id FROM archive.products a JOIN public.products USING (id) ORDER BY 1")
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_a_materialized_view_needs_its_placement_declared(cluster, client):
+    cluster.run("CREATE MATERIALIZED VIEW frozen AS SELECT count(*) FROM orders")
+    assert "riffle.table.frozen.shardKey" in refusal(client, "SELECT * FROM frozen")
+
+
+@pytest.mark.parametrize("engine", ["mysql"])
+def test_a_name_with_one_shards_database_is_refused(cluster, client):
+    assert "shard_1.orders" in refusal(client, "SELECT count(*) FROM shard_1.orders")
+    assert "shard_0.orders" in refusal(client, "SELECT count(*) FROM shard_0.orders")

@@ -1,0 +1,39 @@
+import random
+import textwrap
+from collections import Counter
+
+from harness import RequestFailed
+
+from .cluster import assert_exact_but_for_ties, folded, walk
+from .generator import Generator
+from .oracle import Rejected
+
+MOST_ROWS = 1500
+
+
+def test_random_queries_equal_one_database(cluster, client, query_seed, pytestconfig):
+    count = pytestconfig.getoption("queries")
+    failures, outcomes = [], Counter()
+    for number in range(count):
+        rng = random.Random(f"{query_seed} {number}")
+        body, order, params = Generator(rng, cluster.flavour).query()
+        try:
+            outcomes[check(cluster, client, rng, body, order, params)] += 1
+        except Rejected:
+            outcomes["rejected by the database"] += 1
+        except (AssertionError, RequestFailed) as error:
+            failures.append(f"query {number}: {body}\n  ORDER BY {order} {params}\n  {textwrap.shorten(str(error), 400)}")
+    print(dict(outcomes))
+    assert not failures, "\n".join(failures)
+    assert outcomes["rows"] + outcomes["groups"] + outcomes["gather"] >= 0.8 * count
+
+
+def check(cluster, client, rng, body, order, params):
+    """Returns the query's shape. No refusal is allowed."""
+    if len(cluster.expected(body, params).rows) > MOST_ROWS:
+        return "too long to page quickly"
+    sql, found, plan = assert_exact_but_for_ties(cluster, client, body, order, params)
+    limit, offset = rng.randint(0, 12), rng.randint(0, len(found))
+    limited = f"{sql} LIMIT {limit} OFFSET {offset}"
+    assert folded(walk(client, limited, 7, backwards=rng.random() < 0.5, params=params)) == found[offset:][:limit]
+    return plan["shape"]
