@@ -159,7 +159,7 @@ fn split(text: &Text, facts: &Facts<'_>, is_ambitious: bool) -> Result<Plan> {
         Ok(_) => "one shard has every row",
         Err(reason) => reason,
     };
-    let order = context.order_outputs(&mut query, facts.columns)?;
+    let order = context.order_outputs(&mut query, facts.columns, unique::Reach::AllShards)?;
     let mut splitter = Splitter::new(&mut context, is_ambitious);
     splitter.query(&mut query);
     splitter.choose_indexes(&query);
@@ -169,11 +169,7 @@ fn split(text: &Text, facts: &Facts<'_>, is_ambitious: bool) -> Result<Plan> {
         fail!(Unsupported, "Riffle cannot split this query: {reason}");
     }
     let shape = if matches!(&parts[..], [part] if part.is_groups) { "groups" } else { "gather" };
-    planned(
-        Method::Finish(Finish { parts, ordered: order.over(text.dialect, &query), output_types: Vec::new() }),
-        shape,
-        reason,
-    )
+    planned(Method::Finish(Finish { parts, ordered: order.over(&query), output_types: Vec::new() }), shape, reason)
 }
 
 /// A second look at the expansion of `*`, whose order differs among engines.

@@ -4,6 +4,7 @@ use sqlparser::ast::*;
 
 use super::context::Context;
 use super::tree::{self, Col, unnested};
+use super::unique::Reach;
 use super::{clauses, write};
 use crate::Result;
 use crate::error::fail;
@@ -42,8 +43,7 @@ pub(super) struct SortKey {
 pub(super) struct OutputOrder {
     width: usize,
     keys: Vec<SortKey>,
-    /// The outputs to make a digest of, if the keys leave ties.
-    digested: Option<Vec<usize>>,
+    unique: bool,
     key_volatility: Volatility,
 }
 
@@ -58,11 +58,11 @@ impl Context<'_> {
     pub fn ordered(&self, query: &Query) -> Result<Ordered> {
         let mut query = query.clone();
         let select = with_order(&query);
-        let Keys { exprs, mut keys, unique } = self.sort_keys(&select)?;
+        let Keys { exprs, mut keys, unique } = self.sort_keys(&select, Reach::OneShard)?;
         let key_volatility = self.volatility(&exprs);
         if !self.is_plain(&select) || key_volatility == Volatility::Random {
-            let order = self.order_outputs(&mut query, &[])?;
-            return Ok(order.over(self.dialect, &query));
+            let order = self.order_outputs(&mut query, &[], Reach::OneShard)?;
+            return Ok(order.over(&query));
         }
         let outputs: Vec<Expr> = clauses::outputs(&select).into_iter().map(tree::enclosed).collect();
         let mut read = exprs.clone();
@@ -70,8 +70,8 @@ impl Context<'_> {
             read.extend(outputs.iter().filter(|output| self.volatility(*output) == Volatility::Pure).cloned());
             let values = read
                 .iter()
-                .map(|expr| tree::enclosed(expr).to_string())
-                .filter(|text| !text.contains(write::marker::TOTAL));
+                .map(|expr| (tree::enclosed(expr).to_string(), self.may_be_float(expr)))
+                .filter(|(text, _)| !text.contains(write::marker::TOTAL));
             keys.push(digest_key(self.dialect, values.collect()));
         }
         let probe_from = self.without_idle_joins(&select, &read);
@@ -97,9 +97,9 @@ impl Context<'_> {
 
     /// Makes every key an output, so that the order can be applied from outside. Rows with no key are first ordered by
     /// their outputs, as far as `types` says that those can be sorted.
-    pub fn order_outputs(&self, query: &mut Query, types: &[Type]) -> Result<OutputOrder> {
+    pub fn order_outputs(&self, query: &mut Query, types: &[Type], reach: Reach) -> Result<OutputOrder> {
         let ordered = with_order(query);
-        let Keys { exprs, mut keys, unique } = self.sort_keys(&ordered)?;
+        let Keys { exprs, mut keys, unique } = self.sort_keys(&ordered, reach)?;
         let mut outputs: Vec<Expr> =
             clauses::outputs(&ordered).into_iter().map(|expr| unnested(expr).clone()).collect();
         let width = outputs.len();
@@ -135,6 +135,8 @@ impl Context<'_> {
         for index in digested.iter().flatten().filter(is_sortable).take(MOST_OUTPUT_KEYS) {
             keys.push(ascending(self.dialect, wrapped_column(*index), true));
         }
+        let value = |index: usize| (wrapped_column(index), self.may_be_float(&outputs[index]));
+        keys.extend(digested.map(|digested| digest_key(self.dialect, digested.into_iter().map(value).collect())));
         if let SetExpr::Select(select) = &mut *query.body {
             select.projection =
                 outputs.into_iter().enumerate().map(|(index, expr)| tree::item(expr, column_name(index))).collect();
@@ -142,10 +144,10 @@ impl Context<'_> {
         if !clauses::is_limited(query) && !matches!(ordered.distinct, Some(Distinct::On(_))) {
             query.order_by = None;
         }
-        Ok(OutputOrder { width, keys, digested, key_volatility: self.volatility(&exprs) })
+        Ok(OutputOrder { width, keys, unique, key_volatility: self.volatility(&exprs) })
     }
 
-    fn sort_keys(&self, select: &Select) -> Result<Keys> {
+    fn sort_keys(&self, select: &Select, reach: Reach) -> Result<Keys> {
         let (mut exprs, mut keys) = (Vec::new(), Vec::new());
         let makes_nulls =
             clauses::grouping(select).1 || (clauses::grouping(select).0.is_empty() && self.is_grouped(select));
@@ -167,12 +169,23 @@ impl Context<'_> {
         }
         // One direction throughout lets one index serve the order.
         let descending = keys.last().is_some_and(|key| key.descending);
-        let tie_break = self.tie_break(select, &exprs);
+        let tie_break = self.tie_break(select, &exprs, reach);
         for expr in tie_break.iter().flatten() {
             keys.push(key(expr, descending, None));
             exprs.push(expr.clone());
         }
         Ok(Keys { exprs, keys, unique: tie_break.is_some() })
+    }
+
+    fn may_be_float(&self, expr: &Expr) -> bool {
+        let is_float = |class: &str| class.starts_with("float");
+        let mut fields = self.relations.values().flat_map(|relation| &relation.fields);
+        match Col::of(expr).and_then(|col| self.class(&col)) {
+            Some(class) => is_float(class),
+            None => {
+                expr.to_string().contains("FLOAT") || fields.any(|field| field.class.as_deref().is_some_and(is_float))
+            }
+        }
     }
 
     /// It orders nothing, and as a key a number would be read as a position.
@@ -201,11 +214,7 @@ impl Context<'_> {
 
 impl OutputOrder {
     /// Orders the rows of `query`, which is the one that this order was made for, however it has been split since.
-    pub fn over(mut self, dialect: Dialect, query: &Query) -> Ordered {
-        let unique = self.digested.is_none();
-        self.keys.extend(
-            self.digested.map(|outputs| digest_key(dialect, outputs.into_iter().map(wrapped_column).collect())),
-        );
+    pub fn over(self, query: &Query) -> Ordered {
         // A LIMIT stops the engine from merging the query into the outer one, which would draw each random key twice.
         let is_fenced = self.key_volatility == Volatility::Random && !clauses::is_limited(query);
         let fence = if is_fenced { format!(" LIMIT {} OFFSET 0", i64::MAX) } else { String::new() };
@@ -213,7 +222,7 @@ impl OutputOrder {
         Ordered {
             outputs: (0..self.width).map(wrapped_column).collect(),
             keys: self.keys,
-            unique,
+            unique: self.unique,
             probe_from: from.clone(),
             from,
             filter: None,
@@ -237,21 +246,23 @@ fn ascending(dialect: Dialect, expr: String, nullable: bool) -> SortKey {
     SortKey { expr, descending: false, nulls_first: dialect.nulls_first(false), nullable }
 }
 
-/// Bytes that differ for any two different rows, whatever their types and collations.
-fn digest_key(dialect: Dialect, mut values: Vec<String>) -> SortKey {
-    values.push("0".to_owned());
+/// Bytes that differ for any two different rows, whatever their types and collations. Each value comes with whether it
+/// may be MySQL's FLOAT.
+fn digest_key(dialect: Dialect, mut values: Vec<(String, bool)>) -> SortKey {
+    values.push(("0".to_owned(), false));
+    let list = values.iter().map(|(value, _)| value.as_str()).collect::<Vec<_>>().join(", ");
     let expr = match dialect {
         Dialect::MySql => {
-            // A FLOAT's own text has only six digits.
-            let hashed = |value: &String| {
-                format!(
-                    "COALESCE(SHA2({value}, 224), ''), IF(CHAR_LENGTH({value}) < 16 AND COERCIBILITY({value}) = 5, CAST({value} AS DOUBLE), '')"
-                )
+            // A FLOAT's own text has only six digits. Not every type can be cast: MariaDB refuses a UUID or a point.
+            let hashed = |(value, may_be_float): &(String, bool)| {
+                let is_number = format!("CHAR_LENGTH({value}) < 16 AND COERCIBILITY({value}) = 5");
+                let digits = may_be_float.then(|| format!(", IF({is_number}, CAST({value} AS DOUBLE), '')"));
+                format!("COALESCE(SHA2({value}, 224), ''){}", digits.unwrap_or_default())
             };
             format!("UNHEX(SHA2(CONCAT_WS(',', {}), 224))", values.iter().map(hashed).collect::<Vec<_>>().join(", "))
         }
-        Dialect::Sqlite => format!("riffle_digest({})", values.join(", ")),
-        Dialect::Postgres | Dialect::Pinot => format!("sha224(textsend(CAST(ROW({}) AS text)))", values.join(", ")),
+        Dialect::Sqlite => format!("riffle_digest({list})"),
+        Dialect::Postgres | Dialect::Pinot => format!("sha224(textsend(CAST(ROW({list}) AS text)))"),
     };
     ascending(dialect, expr, false)
 }

@@ -1,13 +1,20 @@
-//! Finds the fewest further sort keys under which no two rows of a shard tie, and the joins that cannot change a count.
+//! Finds the fewest further sort keys under which no two rows tie, and the joins that cannot change a count.
 
 use std::collections::HashSet;
 
 use sqlparser::ast::*;
 
 use super::clauses::{self, Keeps};
-use super::context::Context;
+use super::context::{Context, Home};
 use super::tree::{self, Col, unnested};
 use crate::sql::Volatility;
+
+/// Among which rows a key must be unique. A table's own keys hold only within each shard.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    OneShard,
+    AllShards,
+}
 
 /// Which columns of a FROM clause fix which others.
 struct Dependencies {
@@ -61,7 +68,7 @@ impl Dependencies {
 
 impl Context<'_> {
     /// What to sort by after `order`. Nothing if the rows have no key.
-    pub fn tie_break(&self, select: &Select, order: &[Expr]) -> Option<Vec<Expr>> {
+    pub fn tie_break(&self, select: &Select, order: &[Expr], reach: Reach) -> Option<Vec<Expr>> {
         let (grouped_by, has_sets) = clauses::grouping(select);
         let distinct: Option<Vec<&Expr>> = match &select.distinct {
             Some(Distinct::Distinct) => Some(clauses::outputs(select).into_iter().map(unnested).collect()),
@@ -69,7 +76,7 @@ impl Context<'_> {
             Some(Distinct::On(items)) => Some(items.iter().map(|item| clauses::resolved(select, item)).collect()),
             _ => self.is_grouped(select).then_some(grouped_by),
         };
-        let dependencies = self.dependencies(select);
+        let dependencies = self.dependencies(select, reach);
         let unsettled = |added: &[Expr]| -> usize {
             let given = [order, added].concat();
             let fixed = dependencies.closure(&given);
@@ -114,13 +121,22 @@ impl Context<'_> {
                 && self.volatility(expr) != Volatility::Random)
     }
 
-    fn dependencies(&self, select: &Select) -> Dependencies {
+    fn dependencies(&self, select: &Select, reach: Reach) -> Dependencies {
         let (factors, joins) = clauses::leaves_and_joins(&select.from);
-        let leaf =
-            |factor| Leaf { id: tree::relation_id(factor).unwrap_or_default(), keys: self.keys(factor), follows: None };
+        let leaf = |factor| Leaf {
+            id: tree::relation_id(factor).unwrap_or_default(),
+            keys: self.keys(factor, reach),
+            follows: None,
+        };
         let mut leaves: Vec<Leaf> = factors.into_iter().map(leaf).collect();
         let mut terms: Vec<Expr> = clauses::filters(select).into_iter().cloned().collect();
         let joins: Vec<_> = joins.into_iter().map(|join| (join, clauses::join_terms(join))).collect();
+        // The unmatched rows of a FULL JOIN's two sides can both be all NULL.
+        if joins.iter().any(|(_, (keeps, _))| *keeps == Keeps::Both) {
+            let shows_a_row =
+                |key: &Vec<Col>| key.iter().any(|col| self.field(col).is_some_and(|field| field.not_null));
+            leaves.iter_mut().for_each(|leaf| leaf.keys.retain(shows_a_row));
+        }
         let is_plain = |join: &Join, keeps| {
             keeps == Keeps::Neither || (keeps == Keeps::Left && tree::relation_id(&join.relation).is_some())
         };
@@ -128,7 +144,7 @@ impl Context<'_> {
             for (join, (keeps, on)) in joins {
                 if keeps == Keeps::Neither {
                     terms.extend(on);
-                } else if self.matches_one_at_most(&join.relation, &on) {
+                } else if self.matches_one_at_most(&join.relation, &on, reach) {
                     let id = tree::relation_id(&join.relation).unwrap_or_default();
                     let read = tree::free_columns(&on).into_iter().map(|col| col.relation);
                     let others =
@@ -142,40 +158,47 @@ impl Context<'_> {
         Dependencies { leaves, equalities }
     }
 
-    fn matches_one_at_most(&self, factor: &TableFactor, on: &[Expr]) -> bool {
+    fn matches_one_at_most(&self, factor: &TableFactor, on: &[Expr], reach: Reach) -> bool {
         let pairs = on
             .iter()
             .filter_map(clauses::equated_columns)
             .filter(|(a, b)| a.relation != b.relation && self.are_alike(a, b));
         let equated: Vec<Col> = pairs.flat_map(<[Col; 2]>::from).collect();
-        self.keys(factor).iter().any(|key| key.iter().all(|col| equated.contains(col)))
+        self.keys(factor, reach).iter().any(|key| key.iter().all(|col| equated.contains(col)))
     }
 
-    fn keys(&self, factor: &TableFactor) -> Vec<Vec<Col>> {
+    fn keys(&self, factor: &TableFactor, reach: Reach) -> Vec<Vec<Col>> {
         let id = tree::relation_id(factor).unwrap_or_default();
         let Some(relation) = self.relations.get(&id) else { return Vec::new() };
         if let TableFactor::Derived { lateral: false, subquery, .. } = factor {
             let key = self
-                .output_key(&subquery.body)
+                .output_key(&subquery.body, reach)
                 .map(|key| key.iter().map(|at| Col::new(&id, &relation.fields[*at].sql)).collect());
             return key.into_iter().collect();
         }
         let keys = relation.table.iter().flat_map(|table| &table.unique_keys);
         let keys = keys.map(|key| key.iter().map(|name| Col::new(&id, &self.dialect.quote(name))).collect::<Vec<_>>());
-        keys.filter(|key| key.iter().all(|col| self.field(col).is_some_and(|field| field.not_null))).collect()
+        let reaches = |key: &Vec<Col>| match &relation.home {
+            Home::Sharded(pins) if reach == Reach::AllShards => {
+                pins.iter().any(|(at, _)| key.iter().any(|col| col.name == relation.fields[*at].sql))
+            }
+            _ => true,
+        };
+        let is_never_null = |key: &Vec<Col>| key.iter().all(|col| self.field(col).is_some_and(|field| field.not_null));
+        keys.filter(is_never_null).filter(reaches).collect()
     }
 
-    fn output_key(&self, body: &SetExpr) -> Option<Vec<usize>> {
+    fn output_key(&self, body: &SetExpr, reach: Reach) -> Option<Vec<usize>> {
         match body {
             SetExpr::Select(select) => {
                 let outputs: Vec<Expr> =
                     clauses::outputs(select).into_iter().map(|expr| unnested(expr).clone()).collect();
                 let places = self
-                    .tie_break(select, &[])?
+                    .tie_break(select, &[], reach)?
                     .iter()
                     .map(|expr| outputs.iter().position(|output| output == expr))
                     .collect();
-                let all = || self.tie_break(select, &outputs)?.is_empty().then(|| (0..outputs.len()).collect());
+                let all = || self.tie_break(select, &outputs, reach)?.is_empty().then(|| (0..outputs.len()).collect());
                 Option::or_else(places, all)
             }
             SetExpr::SetOperation { set_quantifier, .. } if *set_quantifier != SetQuantifier::All => {
@@ -199,7 +222,7 @@ impl Context<'_> {
                 [tree::free_columns(&read.to_vec()), tree::free_columns(&select.selection), tree::free_columns(chain)];
             let is_idle = !used.iter().flatten().any(|col| Some(&col.relation) == id.as_ref())
                 && match clauses::join_terms(&join) {
-                    (Keeps::Left, on) => self.matches_one_at_most(&join.relation, &on),
+                    (Keeps::Left, on) => self.matches_one_at_most(&join.relation, &on, Reach::OneShard),
                     (_, on) => matches!(&on[..], [term] if self.follows_foreign_key(term, id.as_deref())),
                 };
             if !is_idle {

@@ -72,7 +72,7 @@ def _postgres_cell(text, type_name):
         unquoted = [re.sub(r"\\(.)", r"\1", item[1:-1]) if item[0] == '"' else item for item in items]
         pairs = zip(items, unquoted, strict=True)
         return [None if item == "NULL" else _postgres_cell(value, type_name[:-2]) for item, value in pairs]
-    if type_name in ("smallint", "integer", "bigint"):
+    if type_name in ("smallint", "integer", "bigint", "oid"):
         return int(text)
     if type_name in ("real", "double precision"):
         return text if text in ("NaN", "Infinity", "-Infinity") else float(text)

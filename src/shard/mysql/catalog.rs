@@ -1,5 +1,7 @@
 //! Reads tables and functions from `information_schema`.
 
+use mysql_async::prelude::Queryable;
+
 use super::Link;
 use crate::Result;
 use crate::row::{Batch, Value};
@@ -79,10 +81,28 @@ pub(super) async fn read(link: &mut Link, names: &Names) -> Result<Catalog> {
             name if CLOCKS.contains(&name) => Volatility::Clock,
             _ => Volatility::Pure,
         };
-        let aggregate = AGGREGATES.contains(&name.as_str());
+        let aggregate =
+            AGGREGATES.contains(&name.as_str()) || (user_defined && is_stored_aggregate(link, name).await?);
         catalog.functions.insert(name.clone(), Function { aggregate, user_defined, volatility, ..Function::default() });
     }
     Ok(catalog)
+}
+
+/// The catalog tells this only to privileged roles, but anybody can see that an aggregate is not allowed in a WHERE.
+async fn is_stored_aggregate(link: &mut Link, name: &str) -> Result<bool> {
+    const MISPLACED_AGGREGATE: u16 = 1111;
+    let arity = "SELECT specific_schema, max(ordinal_position) FROM information_schema.parameters
+        WHERE routine_type = 'FUNCTION' AND LOWER(specific_name) = ? GROUP BY specific_schema";
+    let namesakes = link.query(&Statement::new(arity, [Value::text(name)])).await?;
+    for namesake in namesakes.rows() {
+        let (schema, name) = (Dialect::MySql.quote(&namesake.string(0)), Dialect::MySql.quote(name));
+        let arguments = vec!["NULL"; namesake.get(1).integer().unwrap_or(0) as usize].join(", ");
+        let prepared = link.conn.prep(format!("SELECT 1 FROM DUAL WHERE {schema}.{name}({arguments})")).await;
+        if matches!(prepared, Err(mysql_async::Error::Server(refusal)) if refusal.code == MISPLACED_AGGREGATE) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 async fn table(link: &mut Link, wanted: &Name, home: &str) -> Result<Option<Table>> {
