@@ -124,7 +124,7 @@ impl Context<'_> {
                 }
                 outputs.push(expr.clone());
             }
-            key.expr = wrapped_column(index);
+            key.expr = self.without_affinity(expr, wrapped_column(index));
         }
         let is_steady = |index: &usize| {
             self.volatility(&outputs[*index]) == Volatility::Pure
@@ -152,7 +152,7 @@ impl Context<'_> {
         let makes_nulls =
             clauses::grouping(select).1 || (clauses::grouping(select).0.is_empty() && self.is_grouped(select));
         let key = |expr: &Expr, descending: bool, nulls_first: Option<bool>| SortKey {
-            expr: tree::enclosed(expr).to_string(),
+            expr: self.without_affinity(expr, tree::enclosed(expr).to_string()),
             descending,
             nulls_first: nulls_first.unwrap_or(self.dialect.nulls_first(descending)),
             nullable: makes_nulls || !Col::of(expr).is_some_and(|col| self.is_never_null(&col)),
@@ -175,6 +175,12 @@ impl Context<'_> {
             exprs.push(expr.clone());
         }
         Ok(Keys { exprs, keys, unique: tie_break.is_some() })
+    }
+
+    /// A column of SQLite's UNION can hold values that its affinity would change in a comparison, though not in a sort.
+    fn without_affinity(&self, key: &Expr, text: String) -> String {
+        let is_mixed = self.dialect == Dialect::Sqlite && Col::of(key).is_some_and(|col| self.class(&col).is_none());
+        if is_mixed { format!("(+{text})") } else { text }
     }
 
     fn may_be_float(&self, expr: &Expr) -> bool {

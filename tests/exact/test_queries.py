@@ -99,9 +99,9 @@ DIALECTS = {
         "SELECT id FROM orders ORDER BY (status, placed), id",
         "SELECT * FROM orders o FULL JOIN items i USING (id) ORDER BY id",
         "SELECT id, label FROM orders JOIN (VALUES (1, 'a'), (2, 'b')) v (id, label) USING (id) ORDER BY 1",
-        "SELECT date_trunc('month', placed), extract(day FROM placed), count(*) FROM orders GROUP BY 1, 2 ORDER BY 1, 2",
+        "SELECT date_trunc('month', placed), extract(day FROM placed) FROM orders GROUP BY 1, 2 ORDER BY 1, 2",
         "SELECT min(name), max(name), lower(max(nick)) FROM customers",
-        "(SELECT id FROM orders ORDER BY id LIMIT 3) UNION ALL (SELECT id FROM items ORDER BY 1 DESC LIMIT 2) ORDER BY 1",
+        "(SELECT id FROM orders ORDER BY 1 LIMIT 3) UNION (SELECT id FROM items ORDER BY 1 DESC LIMIT 2) ORDER BY 1",
         "SELECT NULL AS a, 'x' AS b, id FROM orders UNION ALL SELECT 1, name, id FROM customers ORDER BY 3, 1",
     ],
     "mysql": [

@@ -1,5 +1,4 @@
 import random
-import textwrap
 from collections import Counter
 
 from harness import RequestFailed
@@ -22,7 +21,7 @@ def test_random_queries_equal_one_database(cluster, client, query_seed, pytestco
         except Rejected:
             outcomes["rejected by the database"] += 1
         except (AssertionError, RequestFailed) as error:
-            failures.append(f"query {number}: {body}\n  ORDER BY {order} {params}\n  {textwrap.shorten(str(error), 400)}")
+            failures.append(f"query {number}: {body}\n  ORDER BY {order} {params}\n  {str(error)[:400]}")
     print(dict(outcomes))
     assert not failures, "\n".join(failures)
     assert outcomes["rows"] + outcomes["groups"] + outcomes["gather"] >= 0.8 * count

@@ -2,7 +2,7 @@
 
 use sqlparser::ast::*;
 
-use super::Splitter;
+use super::{Splitter, part_table};
 use crate::plan::clauses::{self, Keeps};
 use crate::plan::tree::{self, Col, unnested};
 use crate::plan::write::{Narrowing, PartSource, Scatter};
@@ -73,7 +73,7 @@ impl Splitter<'_, '_> {
             .ok()
             .filter(|placed| placed.groups.len() == 1)?;
         let name = self.next_name();
-        let from = std::mem::replace(&mut select.from, vec![tree::alone(tree::table(&name))]);
+        let from = std::mem::replace(&mut select.from, vec![tree::alone(part_table(&name))]);
         Some(Unit { name, from, filters: Vec::new(), links: Vec::new() })
     }
 
@@ -115,7 +115,7 @@ impl Splitter<'_, '_> {
                 units[at].from.push(leaf);
             } else {
                 let name = self.next_name();
-                select.from.push(tree::alone(tree::table(&name)));
+                select.from.push(tree::alone(part_table(&name)));
                 members.push(
                     groups
                         .iter()
@@ -138,7 +138,7 @@ impl Splitter<'_, '_> {
         for leaf in clauses::leaves_mut(&mut select.from) {
             if self.context.reads_sharded_table(leaf) {
                 let (name, id) = (self.next_name(), tree::relation_id(leaf));
-                let from = vec![tree::alone(std::mem::replace(leaf, tree::table(&name)))];
+                let from = vec![tree::alone(std::mem::replace(leaf, part_table(&name)))];
                 // A row that fails the condition of its own inner or left join is never used.
                 let own = joins
                     .iter()

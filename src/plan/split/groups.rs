@@ -11,7 +11,7 @@
 
 use sqlparser::ast::*;
 
-use super::Splitter;
+use super::{Splitter, part_table};
 use crate::plan::clauses;
 use crate::plan::context::Context;
 use crate::plan::spread::{Pin, Term};
@@ -105,7 +105,7 @@ impl Splitter<'_, '_> {
         let mut finishing = Select { from: Vec::new(), selection: None, ..select.clone() };
         let mut is_possible = true;
         tree::rewrite(&mut finishing, |expr, depth| is_possible &= partials.replace(expr, depth).is_some());
-        finishing.from = vec![tree::alone(tree::table(name))];
+        finishing.from = vec![tree::alone(part_table(name))];
         let sent: Vec<Expr> =
             partials.columns.iter().map(|column| column.expr.clone()).chain(select.selection.clone()).collect();
         let is_local =

@@ -19,7 +19,7 @@ use super::context::{Context, Field, Home, Relation};
 use super::spread::Spread;
 use super::text::Amounts;
 use super::tree::{self, Col};
-use super::write::{Part, PartSource, Rows};
+use super::write::{Part, PartSource, Rows, marker};
 use super::{clauses, order};
 use crate::sql::{Volatility, column_name};
 
@@ -32,6 +32,15 @@ pub(super) struct Splitter<'s, 'a> {
     named: usize,
     /// For a column whose values are all among those of a part's column, that part and column.
     origins: HashMap<Col, (usize, usize)>,
+}
+
+/// The FROM item that reads a part.
+fn part_table(name: &str) -> TableFactor {
+    let mut factor = tree::table(&marker::part(name));
+    if let TableFactor::Table { alias, .. } = &mut factor {
+        *alias = tree::alias(name);
+    }
+    factor
 }
 
 impl<'s, 'a> Splitter<'s, 'a> {
@@ -125,7 +134,7 @@ impl<'s, 'a> Splitter<'s, 'a> {
                 PartSource::scatter(vec!["1".to_owned()], format!("FROM ({unlimited} LIMIT 1) AS riffle_found"));
             let name = self.next_name();
             self.add_part(&name, source, &[None]);
-            *query = tree::query(tree::select(None, tree::table(&name)));
+            *query = tree::query(tree::select(None, part_table(&name)));
         }
     }
 
@@ -152,7 +161,7 @@ impl<'s, 'a> Splitter<'s, 'a> {
         let aliases = clauses::output_aliases(&SetExpr::Select(Box::new(select.clone())));
         tree::select(
             Some(columns.iter().zip(aliases).map(|(col, alias)| tree::item(col.expr(), alias)).collect()),
-            tree::table(&name),
+            part_table(&name),
         )
     }
 

@@ -104,7 +104,7 @@ impl Part {
             let selects =
                 rows().map(|row| select(&mut row.cells())).reduce(|all, next| format!("{all} UNION ALL {next}"));
             let selects = selects.unwrap_or_else(|| select(&mut std::iter::repeat(Cell::Null)));
-            return format!("{} AS ({selects})", self.name);
+            return format!("({selects})");
         }
         // An array of arrays would flatten, and the driver can look up only built-in types, so the rest go as text.
         let mut array = |(index, ty): (usize, &Type)| {
@@ -118,12 +118,7 @@ impl Part {
             .enumerate()
             .map(|(index, ty)| format!("CAST({} AS {}){}", column_name(index), ty.cast, collate(ty)));
         let names = column_list(self.types.len());
-        format!(
-            "{} AS MATERIALIZED (SELECT {} FROM unnest({}) carried ({names}))",
-            self.name,
-            select_list(values),
-            arrays.join(", ")
-        )
+        format!("(SELECT {} FROM unnest({}) carried ({names}))", select_list(values), arrays.join(", "))
     }
 }
 
@@ -188,62 +183,60 @@ impl Finish {
     pub fn shape(&self, inputs: &Inputs) -> Statement {
         let mut writer = Writer::new(inputs);
         let define = |part: &Part| match part.is_inline(inputs.dialect) {
-            true => part.definition(&mut writer, &[]),
-            false => format!("{} AS ({} LIMIT 0)", part.name, part.shape_template()),
+            true => Some(part.definition(&mut writer, &[])),
+            false => Some(format!("({} LIMIT 0)", part.shape_template())),
         };
-        let with = with_clause(self.parts.iter().map(define).collect());
-        let order = order_clause(inputs.dialect, &self.ordered.keys);
-        self.statement(
-            &writer,
-            &format!("{with}SELECT {} FROM {}{order}", select_list(&self.ordered.outputs), self.ordered.from),
-        )
+        let definitions = self.parts.iter().map(define).collect();
+        let (outputs, order) = (select_list(&self.ordered.outputs), order_clause(inputs.dialect, &self.ordered.keys));
+        self.statement(&writer, definitions, format!("SELECT {outputs} FROM {}{order}", self.ordered.from))
     }
 
     pub fn select(&self, inputs: &Inputs, parts: &[&[Batch]], selection: &Selection, window: Window) -> Statement {
         let mut writer = Writer::new(inputs);
-        let with = self.with_parts(&mut writer, parts);
+        let definitions = self.definitions(&mut writer, parts);
         let outputs = selection
             .iter()
             .map(|(index, form)| form.of(inputs.dialect, &self.ordered.outputs[*index], &self.output_types[*index]));
         let (order, limit) =
             (order_clause(inputs.dialect, &self.ordered.keys), writer.limit(window.limit, window.offset));
-        self.statement(
-            &writer,
-            &format!("{with}SELECT {} FROM {}{order}{limit}", select_list(outputs), self.ordered.from),
-        )
+        let template = format!("SELECT {} FROM {}{order}{limit}", select_list(outputs), self.ordered.from);
+        self.statement(&writer, definitions, template)
     }
 
     pub fn count(&self, inputs: &Inputs, parts: &[&[Batch]]) -> Statement {
         let mut writer = Writer::new(inputs);
-        let with = self.with_parts(&mut writer, parts);
-        self.statement(&writer, &format!("{with}SELECT count(*) FROM {}", self.ordered.from))
+        let definitions = self.definitions(&mut writer, parts);
+        self.statement(&writer, definitions, format!("SELECT count(*) FROM {}", self.ordered.from))
     }
 
-    fn with_parts(&self, writer: &mut Writer<'_>, rows: &[&[Batch]]) -> String {
+    /// Each part as a subquery, or nothing if it is in a temporary table.
+    fn definitions(&self, writer: &mut Writer<'_>, rows: &[&[Batch]]) -> Vec<Option<String>> {
         let dialect = writer.inputs.dialect;
-        with_clause(
-            self.parts
-                .iter()
-                .zip(rows)
-                .filter(|(part, _)| part.is_inline(dialect))
-                .map(|(part, rows)| part.definition(writer, rows))
-                .collect(),
-        )
+        let define = |(index, part): (usize, &Part)| {
+            part.is_inline(dialect).then(|| part.definition(writer, rows.get(index).copied().unwrap_or_default()))
+        };
+        self.parts.iter().enumerate().map(define).collect()
     }
 
-    fn statement(&self, writer: &Writer<'_>, template: &str) -> Statement {
-        let mut template = template.to_owned();
-        for (index, part) in self.parts.iter().enumerate().filter(|(_, part)| part.is_groups) {
-            for (column, ty) in part.types.iter().enumerate() {
+    fn statement(&self, writer: &Writer<'_>, definitions: Vec<Option<String>>, mut template: String) -> Statement {
+        let (dialect, mut ctes) = (writer.inputs.dialect, Vec::new());
+        for (index, (part, definition)) in self.parts.iter().zip(definitions).enumerate() {
+            let source = match definition {
+                // MariaDB hides an outer WITH from a recursive CTE in a subquery.
+                Some(definition) if dialect == Dialect::MySql => definition,
+                definition => {
+                    let fence = if dialect == Dialect::Postgres { "MATERIALIZED " } else { "" };
+                    ctes.extend(definition.map(|definition| format!("{} AS {fence}{definition}", part.name)));
+                    part.name.clone()
+                }
+            };
+            template = template.replace(&marker::part(&part.name), &source);
+            for (column, ty) in part.types.iter().enumerate().filter(|_| part.is_groups) {
                 template = template.replace(&marker::cast(index, column), &ty.cast);
             }
         }
-        writer.statement(&template)
+        writer.statement(&if ctes.is_empty() { template } else { format!("WITH {} {template}", ctes.join(", ")) })
     }
-}
-
-fn with_clause(definitions: Vec<String>) -> String {
-    if definitions.is_empty() { String::new() } else { format!("WITH {} ", definitions.join(", ")) }
 }
 
 /// A column's different values, if they are few.

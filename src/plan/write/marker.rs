@@ -23,6 +23,11 @@ pub(in crate::plan) fn cast(part: usize, column: usize) -> String {
     format!("\0C{part}.{column}\0")
 }
 
+/// The rows of a part, in a FROM clause.
+pub(in crate::plan) fn part(name: &str) -> String {
+    format!("\0R{name}\0")
+}
+
 /// A value that Riffle binds.
 pub(super) fn value(index: usize) -> String {
     format!("\0V{index}\0")

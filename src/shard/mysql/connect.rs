@@ -29,9 +29,9 @@ const UNWANTED_MODES: [&str; 12] = [
 /// A merge can leave one shard's rows unread for long. Sorting compares only the first `max_sort_length` bytes.
 const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ;
     SET time_zone = '+00:00', net_write_timeout = 86400, sql_select_limit = DEFAULT, sql_auto_is_null = 0,
-        max_sort_length = 65536, sort_buffer_size = GREATEST(@@sort_buffer_size, 16777216),
-        tmp_table_size = GREATEST(@@tmp_table_size, 268435456),
-        max_heap_table_size = GREATEST(@@max_heap_table_size, 268435456);
+        max_sort_length = 65536, sort_buffer_size = CAST(GREATEST(@@sort_buffer_size, 16777216) AS UNSIGNED),
+        tmp_table_size = CAST(GREATEST(@@tmp_table_size, 268435456) AS UNSIGNED),
+        max_heap_table_size = CAST(GREATEST(@@max_heap_table_size, 268435456) AS UNSIGNED);
     SELECT @@sql_mode, VERSION()";
 
 pub(in crate::shard) struct MySql {

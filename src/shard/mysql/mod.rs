@@ -86,7 +86,10 @@ impl Connection for Link {
 
     async fn describe(&mut self, statement: &Statement, _: &[u32]) -> Result<Description> {
         let prepared = self.conn.prep(statement.text.as_str()).await.map_err(failure)?;
-        Ok(Description { columns: prepared.columns().iter().map(types::of_column).collect(), params: Vec::new() })
+        let columns = prepared.columns().iter().map(types::of_column).collect();
+        // Left in the driver's cache, it would give these columns again after the table has changed.
+        self.conn.close(prepared).await.map_err(failure)?;
+        Ok(Description { columns, params: Vec::new() })
     }
 
     async fn describe_values(&mut self, shape: &Statement) -> Result<Vec<Type>> {
