@@ -35,7 +35,8 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
             return Err(ErrorKind::BadRequest.error("the request's body must be a JSON object").into());
         }
         let body = axum::Json::from_bytes(json).map(|body| body.0);
-        let body = body.map_err(|refusal| std::error::Error::source(&refusal).map(ToString::to_string).unwrap_or_default());
+        let body =
+            body.map_err(|refusal| std::error::Error::source(&refusal).map(ToString::to_string).unwrap_or_default());
         Ok(Self(
             body.map_err(|error| {
                 ErrorKind::BadRequest.error(format_args!("the request's body is not valid: {error}"))

@@ -208,7 +208,9 @@ async fn answer(App { broker, .. }: &App, caller: &Caller, storing: &Storing, bo
 pub(super) async fn page(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
-    RawQuery(misplaced): RawQuery, Body(body): Body<PageBody>) -> Result<Response, Failure> {
+    RawQuery(misplaced): RawQuery,
+    Body(body): Body<PageBody>,
+) -> Result<Response, Failure> {
     if misplaced.is_some_and(|fields| !fields.is_empty()) {
         return Err(ErrorKind::BadRequest.error("a live page's fields go in the body, not in the query string").into());
     }

@@ -48,7 +48,20 @@ pub(super) struct State {
 impl<'a> Session<'a> {
     pub fn new(port: &'a Port, link: &'a mut Link, user: Option<String>) -> Self {
         let (initial, state, committed, saved, statements, portals, cursors, reported) = Default::default();
-        Self { port, link, user, initial, state, committed, saved, has_failed: false, statements, portals, cursors, reported }
+        Self {
+            port,
+            link,
+            user,
+            initial,
+            state,
+            committed,
+            saved,
+            has_failed: false,
+            statements,
+            portals,
+            cursors,
+            reported,
+        }
     }
 
     /// An error ends the connection.

@@ -85,6 +85,11 @@ impl Facts<'_> {
         user_defined.or_else(|| local.next()).map(|(name, function)| (name, function.user_defined))
     }
 
+    fn view_bytes(&self) -> usize {
+        let bytes = |kind: &TableKind| if let TableKind::View(definition) = kind { definition.len() } else { 0 };
+        self.catalog.tables.values().map(|table| bytes(&table.kind)).sum()
+    }
+
     fn reads_user_tables(&self) -> bool {
         self.catalog.tables.values().any(|table| table.kind != TableKind::System)
     }
@@ -129,7 +134,7 @@ pub(crate) fn plan(text: &Text, facts: &Facts<'_>, is_ambitious: bool) -> Result
         Some((name, false)) => {
             fail!(Unsupported, "{name}() depends on the server that runs it, so it has no one answer across shards")
         }
-        None => text.with_stack(|| split(text, facts, is_ambitious)),
+        None => text.with_stack(facts.view_bytes(), || split(text, facts, is_ambitious)),
     }
 }
 

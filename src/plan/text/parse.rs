@@ -16,7 +16,7 @@ use crate::sql::{Dialect, Name, Names, lex};
 use crate::{Error, ErrorKind, Result};
 
 /// Cloning and dropping a tree recurse unguarded, with large frames in debug builds. Only touched pages are allocated.
-const STACK_BYTES_PER_LEVEL: usize = 32 << 10;
+const STACK_BYTES_PER_LEVEL: usize = if cfg!(debug_assertions) { 32 << 10 } else { 8 << 10 };
 
 /// Words that the printer leaves out or respells.
 const OPTIONAL_WORDS: [&str; 9] = ["AS", "OUTER", "INNER", "ALL", "ROW", "NEXT", "ISNULL", "NOTNULL", "FETCH"];
@@ -35,7 +35,7 @@ impl Text {
         let calls = self.tokens.windows(2).filter(|pair| pair[1] == Token::LParen && !is_clause(&pair[0]));
         let functions = calls.filter_map(|pair| word(&pair[0])).map(|name| self.dialect.function_key(name)).collect();
         let mut names = Names { functions, ..Names::default() };
-        self.with_stack(|| match self.parse() {
+        self.with_stack(0, || match self.parse() {
             Ok(query) => {
                 let _ = visit_relations(&query, |name| {
                     names.tables.extend(self.dialect.table_name(name));
@@ -54,9 +54,12 @@ impl Text {
     }
 
     /// Trees must be made, used and dropped inside this.
-    pub(in crate::plan) fn with_stack<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(in crate::plan) fn with_stack<T>(&self, view_bytes: usize, work: impl FnOnce() -> T) -> T {
+        // A small machine may refuse to reserve what the largest query needs.
+        let by_size = 16 * (self.tokens.len() + view_bytes + 16);
         // Views add their own operators, each up to the limit.
-        stacker::grow((2 * self.limits.operators + 64 * self.limits.depth) * STACK_BYTES_PER_LEVEL, work)
+        let by_limits = 2 * self.limits.operators + 64 * self.limits.depth;
+        stacker::grow(by_size.min(by_limits) * STACK_BYTES_PER_LEVEL, work)
     }
 
     pub(in crate::plan) fn parse(&self) -> Result<Query> {

@@ -67,9 +67,9 @@ impl Amounts {
         {
             Some(..0) if dialect == Dialect::Sqlite => Ok(None),
             Some(..0) => {
-                    let error = ErrorKind::Invalid.error(format_args!("{clause} must not be negative"));
-                    Err(error.with_sqlstate(if clause == "LIMIT" { "2201W" } else { "2201X" }))
-                }
+                let error = ErrorKind::Invalid.error(format_args!("{clause} must not be negative"));
+                Err(error.with_sqlstate(if clause == "LIMIT" { "2201W" } else { "2201X" }))
+            }
             count => Ok(count.map(|count| count.min(i64::MAX.into()) as u64)),
         };
         Ok(Window { offset: count("OFFSET", &self.offset)?.unwrap_or(0), limit: count("LIMIT", &self.limit)? })

@@ -56,7 +56,9 @@ impl MySql {
             Some("preferred" | "prefer") => (Some(unchecked), true),
             Some("required" | "require") if ca_file.is_none() => (Some(unchecked), false),
             // The driver cannot check a certificate's issuer without its name.
-            None | Some("required" | "require" | "verify_ca" | "verify_identity" | "verify_full") => (Some(SslOpts::default()), false),
+            None | Some("required" | "require" | "verify_ca" | "verify_identity" | "verify_full") => {
+                (Some(SslOpts::default()), false)
+            }
             Some(other) => {
                 fail!(
                     Settings,

@@ -66,7 +66,7 @@ impl Engine for Postgres {
             known_types: self.known_types.clone(),
             has_named_statements: false,
             can_watch_client,
-_driver: driver,
+            _driver: driver,
         }))
     }
 }
