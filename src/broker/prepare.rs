@@ -207,6 +207,12 @@ impl Broker {
                             }
                             PartSource::Scatter(_) => session.describe_values(part.shape(inputs)).await?,
                         };
+                        if part.types.iter().any(|ty| ["record", "record[]"].contains(&ty.cast.as_str())) {
+                            fail!(
+                                Unsupported,
+                                "Riffle cannot send a row of no declared type from one shard to another"
+                            );
+                        }
                     }
                     match inputs.dialect {
                         Dialect::MySql => session.describe_values(finish.shape(inputs)).await,

@@ -13,21 +13,12 @@ use crate::access::{Caller, Users};
 use crate::error::fail;
 use crate::{ErrorKind, Result};
 
-const DRAINED_BYTES: usize = 64 << 10;
-
 pub(super) async fn admit(State(front): State<Front>, mut request: Request, next: Next) -> Result<Response, Failure> {
     let path = request.uri().path();
     let is_public = ["/", "/openapi.json", "/health", "/health/live", "/health/ready"].contains(&path)
         || path.starts_with("/console/");
     if !is_public {
-        let caller = match identify(&front, request.headers()) {
-            Ok(caller) => caller,
-            Err(refusal) => {
-                // With its body unread, the connection would close under a client that then sends credentials on it.
-                let _ = axum::body::to_bytes(request.into_body(), DRAINED_BYTES).await;
-                return Err(refusal.into());
-            }
-        };
+        let caller = identify(&front, request.headers())?;
         tracing::Span::current().record("user", caller.name.as_deref());
         request.extensions_mut().insert(caller);
     }

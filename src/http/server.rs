@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Request, State};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::http::header::CONTENT_LENGTH;
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hyper::server::conn::http1;
@@ -17,10 +18,12 @@ use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::normalize_path::NormalizePath;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
-use super::{admin, error_response, guard, observe};
+use super::{Failure, admin, error_response, guard, observe};
 use crate::access::Users;
 use crate::listen::{GREETING_TIME, Listener, Shutdown};
 use crate::{Broker, ErrorKind, Result, Settings, tls};
+
+const SMALL_BODY_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Front {
@@ -52,6 +55,7 @@ impl Front {
             .layer(CatchPanicLayer::custom(panicked))
             .layer(from_fn_with_state(self.shutdown.clone(), report_draining))
             .layer(from_fn_with_state(self.clone(), guard::admit))
+            .layer(from_fn(read_small_body))
             .layer(from_fn_with_state(self.clone(), observe::observe))
             .layer(RequestBodyTimeoutLayer::new(GREETING_TIME));
         let service = NormalizePath::trim_trailing_slash(router);
@@ -78,6 +82,15 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, service: Normaliz
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }
+}
+
+/// If a request is refused with its body unread, the connection closes under the client's next request.
+async fn read_small_body(request: Request, next: Next) -> Result<Response, Failure> {
+    let length = request.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    let Some(length @ 1..=SMALL_BODY_BYTES) = length else { return Ok(next.run(request).await) };
+    let (parts, body) = request.into_parts();
+    let bytes = axum::body::to_bytes(body, length).await.map_err(|error| ErrorKind::BadRequest.error(error))?;
+    Ok(next.run(Request::from_parts(parts, bytes.into())).await)
 }
 
 async fn report_draining(State(shutdown): State<Shutdown>, request: Request, next: Next) -> Response {

@@ -30,6 +30,10 @@ pub(super) fn resolved<'a>(select: &'a Select, item: &'a Expr) -> &'a Expr {
     unnested(tree::ordinal_of(item).and_then(|index| outputs(select).get(index).copied()).unwrap_or(item))
 }
 
+pub(super) fn sort_exprs(select: &Select) -> Vec<Expr> {
+    select.sort_by.iter().map(|item| resolved(select, &item.expr).clone()).collect()
+}
+
 pub(super) fn order_by(query: &Query) -> &[OrderByExpr] {
     match &query.order_by {
         Some(OrderBy { kind: OrderByKind::Expressions(items), .. }) => items,
@@ -123,13 +127,19 @@ pub(super) fn conjuncts(condition: &Expr) -> Vec<&Expr> {
     terms.into_iter().flat_map(opened).collect()
 }
 
-/// Whether the printed term has an OR, or MySQL's XOR or `||`, outside all parentheses.
+/// Whether the printed term has an OR or XOR outside all parentheses and quotes.
 fn has_loose_or(term: &Expr) -> bool {
-    let mut depth = 0;
-    term.to_string().split(' ').any(|word| {
+    let (mut text, mut quote, mut depth) = (term.to_string(), None, 0);
+    text.retain(|char| {
+        let was_quoted = quote.is_some();
+        quote = if was_quoted { quote.filter(|open| *open != char) } else { "'\"`".contains(char).then_some(char) };
+        !was_quoted
+    });
+    text.split(' ').any(|word| {
         depth += word.matches('(').count() as isize - word.matches(')').count() as isize;
+        let word = word.trim_matches(['(', ')', ',']);
         depth += isize::from(word == "CASE") - isize::from(word == "END");
-        depth <= 0 && matches!(word, "OR" | "XOR" | "||")
+        depth <= 0 && matches!(word, "OR" | "XOR")
     })
 }
 
@@ -140,6 +150,10 @@ pub(super) fn conjunction(terms: impl IntoIterator<Item = Expr>) -> Option<Expr>
 
 pub(super) fn filters(select: &Select) -> Vec<&Expr> {
     select.selection.iter().flat_map(conjuncts).collect()
+}
+
+pub(super) fn equation(left: Expr, right: Expr) -> Expr {
+    Expr::BinaryOp { left: Box::new(left), op: BinaryOperator::Eq, right: Box::new(right) }
 }
 
 pub(super) fn equated(term: &Expr) -> Option<(&Expr, &Expr)> {

@@ -1,10 +1,14 @@
 //! What the planner knows of a query's relations and functions.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
-use sqlparser::ast::{Expr, Function, FunctionArguments, ObjectName, Select, TableFactor, Value, Visit};
+use sqlparser::ast::{
+    BinaryOperator, Expr, Function, FunctionArguments, ObjectName, Query, Select, TableFactor, Value, Visit,
+};
 
 use super::tree::{self, Col};
+use super::unique::Reach;
 use super::{Facts, clauses};
 use crate::sql::{self, Dialect, Table, Volatility};
 
@@ -13,6 +17,8 @@ pub(super) struct Context<'a> {
     pub facts: &'a Facts<'a>,
     /// By their unique aliases.
     pub relations: HashMap<String, Relation<'a>>,
+    /// The unique keys of derived tables, which would otherwise be worked out again at every level above them.
+    pub keys: RefCell<HashMap<(String, Reach), Vec<Vec<Col>>>>,
 }
 
 #[derive(Clone, Debug)]
@@ -22,6 +28,8 @@ pub(super) struct Relation<'a> {
     pub table: Option<&'a Table>,
     /// An outer join may fill it with NULLs.
     pub optional: bool,
+    /// A view, CTE or subquery.
+    pub is_derived: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,11 +52,12 @@ pub(super) struct Field {
     pub class: Option<String>,
     pub not_null: bool,
     pub hidden: bool,
+    pub has_unseen_digits: bool,
 }
 
 impl<'a> Relation<'a> {
     pub fn new(fields: Vec<Field>, home: Home) -> Self {
-        Self { fields, home, table: None, optional: false }
+        Self { fields, home, table: None, optional: false, is_derived: false }
     }
 }
 
@@ -79,6 +88,24 @@ impl Context<'_> {
         let mut found = false;
         tree::factors(node, |factor| found |= matches!(self.home(factor), Home::Sharded(_)));
         found
+    }
+
+    /// Whether it reads only what every shard has, so that each would work out the same answer for itself.
+    pub fn is_run_by_each_shard(&self, query: &Query) -> bool {
+        self.facts.is_sharded && !self.reads_sharded_table(query) && tree::free_columns(query).is_empty()
+    }
+
+    /// MySQL goes on calculating with more digits of a quotient than it would send.
+    pub fn has_unseen_digits(&self, expr: &Expr) -> bool {
+        let is_rounded = match tree::unnested(expr) {
+            Expr::Function(call) => matches!(self.function_name(&call.name).as_str(), "round" | "truncate" | "ceiling"),
+            other => matches!(other, Expr::Floor { .. } | Expr::Ceil { .. } | Expr::Cast { .. }),
+        };
+        let is_quotient = |expr: &Expr, _| {
+            matches!(expr, Expr::BinaryOp { op: BinaryOperator::Divide, .. })
+                || Col::of(expr).is_some_and(|col| self.field(&col).is_some_and(|field| field.has_unseen_digits))
+        };
+        self.dialect == Dialect::MySql && !is_rounded && tree::any(expr, is_quotient)
     }
 
     pub fn function_name(&self, name: &ObjectName) -> String {

@@ -21,14 +21,13 @@ mod tree;
 mod unique;
 mod write;
 
+use context::Context;
 pub(crate) use context::names_the_clock;
-use context::{Context, Field};
 pub(crate) use layout::Layout;
 use split::Splitter;
 use spread::Spread;
-use sqlparser::ast::{Expr, Function, FunctionArguments, Query, Select, SetExpr, TableFactor, WindowType};
+use sqlparser::ast::{Expr, Function, FunctionArguments, Query, Select, SetExpr, WindowType};
 pub(crate) use text::{Limits, Text, Window};
-use tree::Col;
 pub(crate) use write::{Finish, Form, Gap, Inputs, PartSource, Reading, Rows, Selection, Verbatim};
 
 use crate::Result;
@@ -139,14 +138,13 @@ pub(crate) fn plan(text: &Text, facts: &Facts<'_>, is_ambitious: bool) -> Result
 }
 
 fn split(text: &Text, facts: &Facts<'_>, is_ambitious: bool) -> Result<Plan> {
-    let mut context = Context { dialect: text.dialect, facts, relations: Default::default() };
+    let mut context = Context { dialect: text.dialect, facts, relations: Default::default(), keys: Default::default() };
     let (mut query, names) = bind::bind(&mut context, text)?;
     check_outputs(text.dialect, &names, facts.columns)?;
-    inherit_order(&mut context, &mut query);
     let volatility = if facts.local_function().is_some() { Volatility::ShardLocal } else { context.volatility(&query) };
     let row_volatility = row_volatility(&context, &query);
     let planned = |method, shape, reason| Ok(Plan { method, shape, reason, volatility, row_volatility });
-    let totalled = with_total(&query);
+    let totalled = with_total(&context, &query);
     let reason = match context.spread(&totalled, &[]) {
         _ if !is_ambitious => "the shards could not run it in larger pieces",
         Ok(spread) if !clauses::is_limited(&query) => {
@@ -191,58 +189,23 @@ fn check_outputs(dialect: Dialect, names: &[Option<String>], columns: &[Type]) -
     Ok(())
 }
 
-/// A database returns the rows of an ordered view or derived table in that order, and users rely on it.
-fn inherit_order(context: &mut Context<'_>, query: &mut Query) {
-    let SetExpr::Select(select) = &*query.body else { return };
-    let (leaves, _) = clauses::leaves_and_joins(&select.from);
-    let [leaf @ TableFactor::Derived { subquery, .. }] = leaves[..] else { return };
-    let (Some(inner), Some(id)) = (subquery.body.as_select(), tree::relation_id(leaf)) else { return };
-    if query.order_by.is_none() && context.is_plain(select) {
-        let (aliases, outputs) = (clauses::output_aliases(&subquery.body), clauses::outputs(inner));
-        let mut items = clauses::order_by(subquery).to_vec();
-        let mut hidden = Vec::new();
-        for item in &mut items {
-            let alias = tree::ordinal_of(&item.expr)
-                .map_or_else(|| crate::sql::column_name(outputs.len() + hidden.len()), |at| aliases[at].clone());
-            hidden.extend(tree::ordinal_of(&item.expr).is_none().then(|| tree::item(item.expr.clone(), &alias)));
-            item.expr = Col::new(&id, &alias).expr();
-        }
-        if !hidden.is_empty()
-            && (clauses::is_distinct(inner)
-                || tree::any(select, |expr, _| Col::of(expr).is_some_and(|col| col.name == "*")))
-        {
-            return;
-        }
-        let fields = (outputs.len()..)
-            .take(hidden.len())
-            .map(|index| Field { sql: crate::sql::column_name(index), ..Field::default() });
-        context.relations.entry(id).and_modify(|relation| relation.fields.extend(fields));
-        clauses::set_order_by(query, items);
-        if let SetExpr::Select(select) = &mut *query.body
-            && let [TableFactor::Derived { subquery, .. }] = &mut clauses::leaves_mut(&mut select.from)[..]
-            && let SetExpr::Select(inner) = &mut *subquery.body
-        {
-            inner.projection.extend(hidden);
-        }
-    }
-}
-
 /// An output that only shows a random value does not move any row.
 fn row_volatility(context: &Context<'_>, query: &Query) -> Volatility {
     let select = order::with_order(query);
     if !context.is_plain(&select) {
         return context.volatility(query);
     }
-    let keys: Vec<Expr> = select.sort_by.iter().map(|item| clauses::resolved(&select, &item.expr).clone()).collect();
+    let keys = clauses::sort_exprs(&select);
     let rest = Select { projection: Vec::new(), ..select };
     context.volatility(&keys).max(context.volatility(&rest)).max(context.volatility(&query.with))
 }
 
 /// Replaces `count(*) OVER ()` among the outputs with the total, which the shards can count.
-fn with_total(query: &Query) -> Query {
+fn with_total(context: &Context<'_>, query: &Query) -> Query {
     let mut totalled = query.clone();
     if let SetExpr::Select(select) = &mut *totalled.body
         && !clauses::is_distinct(select)
+        && !context.multiplies_rows(select)
     {
         tree::rewrite(&mut select.projection, |expr, depth| {
             if let Expr::Function(Function {

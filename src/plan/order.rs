@@ -115,7 +115,10 @@ impl Context<'_> {
                 let is_of_outputs = tree::free_columns(&rest).is_empty()
                     && !self.has_aggregate(&rest)
                     && self.volatility(&rest) != Volatility::Random;
-                if ordered.distinct == Some(Distinct::Distinct) && !is_of_outputs {
+                if ordered.distinct == Some(Distinct::Distinct)
+                    && !is_of_outputs
+                    && !self.is_fixed_by(&ordered, expr, &outputs[..width], reach)
+                {
                     fail!(
                         Unsupported,
                         "with DISTINCT, the order of {} is undefined: select it too",
@@ -130,6 +133,8 @@ impl Context<'_> {
             self.volatility(&outputs[*index]) == Volatility::Pure
                 && !outputs[*index].to_string().contains(write::marker::TOTAL)
         };
+        // MySQL's ROLLUP has an order of its own, with each total after its rows, and MariaDB allows it no other.
+        let unique = unique || (self.dialect == Dialect::MySql && keys.is_empty() && clauses::grouping(&ordered).1);
         let digested: Option<Vec<usize>> = (!unique).then(|| (0..outputs.len()).filter(is_steady).collect());
         let is_sortable = |index: &&usize| types.get(**index).is_some_and(|ty| ty.sorting != Sorting::Unknown);
         for index in digested.iter().flatten().filter(is_sortable).take(MOST_OUTPUT_KEYS) {

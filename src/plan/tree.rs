@@ -116,6 +116,10 @@ pub(super) fn select(projection: Option<Vec<SelectItem>>, from: TableFactor) -> 
     SetExpr::Select(Box::new(Select { projection, from: vec![alone(from)], ..MODEL.1.clone() }))
 }
 
+pub(super) fn select_of_nothing(projection: Vec<SelectItem>) -> SetExpr {
+    SetExpr::Select(Box::new(Select { projection, from: Vec::new(), ..MODEL.1.clone() }))
+}
+
 pub(super) fn alone(relation: TableFactor) -> TableWithJoins {
     TableWithJoins { relation, joins: Vec::new() }
 }

@@ -9,8 +9,11 @@ use super::context::{Context, Home};
 use super::tree::{self, Col, unnested};
 use crate::sql::Volatility;
 
+/// Of a wider DISTINCT, the rest are all sorted by, with no search for the fewest.
+const MOST_SINGLE_CANDIDATES: usize = 32;
+
 /// Among which rows a key must be unique. A table's own keys hold only within each shard.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Reach {
     OneShard,
     AllShards,
@@ -91,8 +94,9 @@ impl Context<'_> {
             .flat_map(|leaf| &leaf.keys)
             .map(|key| key.iter().map(Col::expr).collect::<Vec<_>>());
         let keys = keys.filter(|key| distinct.as_ref().is_none_or(|exprs| key.iter().all(|col| exprs.contains(&col))));
-        let candidates: Vec<Vec<Expr>> =
-            keys.chain(distinct.iter().flatten().map(|expr| vec![(*expr).clone()])).collect();
+        let all: Vec<Expr> = distinct.iter().flatten().map(|expr| (*expr).clone()).collect();
+        let (singles, rest) = all.split_at(all.len().min(MOST_SINGLE_CANDIDATES));
+        let candidates: Vec<Vec<Expr>> = keys.chain(singles.chunks(1).chain([rest]).map(<[Expr]>::to_vec)).collect();
         let (mut added, mut left) = (Vec::<Expr>::new(), unsettled(&[]));
         let decisive = candidates.iter().find(|key| unsettled(key) == 0);
         for key in decisive.into_iter().chain(&candidates) {
@@ -104,11 +108,17 @@ impl Context<'_> {
                 .chain(key.iter().filter(|expr| !order.contains(expr) && !added.contains(expr)))
                 .cloned()
                 .collect();
-            if unsettled(&longer) < left {
-                (left, added) = (unsettled(&longer), longer);
+            let fewer = unsettled(&longer);
+            if fewer < left {
+                (left, added) = (fewer, longer);
             }
         }
         (left == 0).then_some(added)
+    }
+
+    /// Whether rows that agree in `given` agree in `expr` too.
+    pub fn is_fixed_by(&self, select: &Select, expr: &Expr, given: &[Expr], reach: Reach) -> bool {
+        self.is_settled(expr, given, &self.dependencies(select, reach).closure(given))
     }
 
     /// Two strings may be equal and still differ to a function, so only a whole fixed row fixes an expression.
@@ -171,10 +181,13 @@ impl Context<'_> {
         let id = tree::relation_id(factor).unwrap_or_default();
         let Some(relation) = self.relations.get(&id) else { return Vec::new() };
         if let TableFactor::Derived { lateral: false, subquery, .. } = factor {
+            if let Some(known) = self.keys.borrow().get(&(id.clone(), reach)) {
+                return known.clone();
+            }
             let key = self
                 .output_key(&subquery.body, reach)
                 .map(|key| key.iter().map(|at| Col::new(&id, &relation.fields[*at].sql)).collect());
-            return key.into_iter().collect();
+            return self.keys.borrow_mut().entry((id, reach)).or_insert(key.into_iter().collect()).clone();
         }
         let keys = relation.table.iter().flat_map(|table| &table.unique_keys);
         let keys = keys.map(|key| key.iter().map(|name| Col::new(&id, &self.dialect.quote(name))).collect::<Vec<_>>());

@@ -35,6 +35,9 @@ SCHEMA = [
     "CREATE INDEX orders_by_customer ON orders (customer_id)",
     "CREATE INDEX customers_by_nick ON customers (nick)",
     "CREATE VIEW large_orders AS SELECT id, customer_id, total FROM orders WHERE total > 5",
+    # The engines print this back in other words.
+    """CREATE VIEW trimmed AS SELECT id, trim(status) AS status, CAST(id % 7 AS char) AS digit FROM orders o
+        WHERE NOT EXISTS (SELECT 1 FROM items WHERE order_id = o.id AND qty = 0)""",
     "CREATE VIEW sales AS SELECT status, count(*) AS qty, sum(total) AS total FROM orders GROUP BY status",
 ]
 

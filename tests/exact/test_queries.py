@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness import rows
+
 from .cluster import assert_exact, refusal
 from .conftest import ENGINES
 
@@ -49,6 +51,11 @@ NARROW = [
     "LEFT JOIN items i ON i.order_id = o.id ORDER BY 1, 2",
     "SELECT o.id, i.id FROM orders o JOIN items i ON i.id = o.customer_id WHERE o.id < 5 ORDER BY 1",
     "SELECT id FROM items WHERE id IN (SELECT customer_id FROM orders WHERE id < 5) ORDER BY 1",
+    "SELECT o.id FROM customers c, orders o WHERE o.customer_id = c.id AND o.status <> 'this OR (that' ORDER BY 1",
+    "SELECT i.id FROM items i, orders o WHERE o.id = i.order_id "
+    "AND product_id > (SELECT id FROM products WHERE id > 1 LIMIT 1) ORDER BY 1",
+    "SELECT o.id FROM notes n JOIN customers c ON c.id = n.customer_id JOIN orders o ON o.customer_id = n.customer_id "
+    "WHERE n.score = 99 OR n.customer_id < 5 ORDER BY 1",
 ]
 
 EVERYWHERE = [
@@ -72,11 +79,23 @@ EVERYWHERE = [
     "SELECT c.*, count(o.id) FROM customers c LEFT JOIN orders o ON o.id = c.score GROUP BY c.id ORDER BY c.id",
     "SELECT count(*) FROM (SELECT 1 FROM orders LIMIT 10) few",
     "SELECT count(*) FROM orders, products",
+    "SELECT id % 2 AS customer_id, count(*) FROM orders GROUP BY (customer_id), 1 ORDER BY 1, 2",
+    "SELECT DISTINCT LOWER(status) FROM orders ORDER BY lower(status)",
+    "SELECT id, TRIM(status) FROM trimmed ORDER BY id",
     "SELECT id FROM products WHERE id > (SELECT count(*) FROM orders) - 43 ORDER BY id",
 ]
 DIALECTS = {
     "postgres": [
         "SELECT public.orders.id FROM public.orders ORDER BY 1",
+        "SELECT id, (total > 1) ISNULL FROM orders WHERE weight ISNULL OR id < 9 ORDER BY id",
+        "SELECT id, unnest(ARRAY[1, 2]), count(*) OVER () FROM customers ORDER BY 1, 2",
+        "SELECT id, tags[1] FROM (SELECT id, ARRAY[score, -id] tags FROM customers) c ORDER BY tags, id",
+        "SELECT sum(total) FROM ((SELECT total FROM orders ORDER BY total) LIMIT 3) cheapest",
+        'SELECT row_to_json(t) FROM (SELECT id AS "Order Id", status FROM orders ORDER BY total, id) t',
+        "SELECT json_agg(t ORDER BY t.id) FROM (SELECT id, placed FROM orders WHERE id < 9) t",
+        "SELECT count(DISTINCT (status, placed)) FROM orders",
+        "SELECT status AS a, placed AS b, count(*) FROM orders GROUP BY (a, b) ORDER BY 1, 2",
+        "SELECT id FROM customers c WHERE EXISTS (SELECT FROM orders WHERE customer_id = c.id) ORDER BY 1",
         "SELECT count(*) FROM public.large_orders, public.sales",
         "SELECT DISTINCT ON (status) status, id FROM orders ORDER BY status, total DESC, id",
         "SELECT DISTINCT ON (customer_id) customer_id, id FROM orders ORDER BY customer_id, id DESC",
@@ -106,6 +125,17 @@ DIALECTS = {
     ],
     "mysql": [
         "SELECT id FROM orders ORDER BY id LIMIT 4, 9",
+        "SELECT id FROM customers WHERE BINARY nick = 'ab' OR customers.nick LIKE BINARY 'C%' AND id > 2 ORDER BY id",
+        "SELECT id, CAST(nick AS BINARY), CONVERT(nick, BINARY(1)), !score + 1, id MOD 3 FROM customers ORDER BY id",
+        "SELECT id, CAST(id AS CHAR(9) CHARACTER SET utf8mb4) FROM orders ORDER BY id",
+        "SELECT (SELECT count(*) FROM orders) AS n FROM DUAL WHERE 1 = 1",
+        "SELECT o.id FROM orders o JOIN items i USING (id) WHERE i.qty = 1 && o.status = '(' || i.id = 2 ORDER BY 1",
+        "SELECT sum(third), max(third * 300) FROM (SELECT qty / 3 AS third FROM items) i",
+        "SELECT id, third * 300 FROM (SELECT id, qty / 3 AS third FROM items) i JOIN orders USING (id) ORDER BY 1",
+        "SELECT qty * 2 ^ 1 FROM items GROUP BY qty * 2 ORDER BY 1",
+        "SELECT score, count(*) FROM customers GROUP BY score WITH ROLLUP",
+        "SELECT month(placed) AS m, count(*) FROM orders GROUP BY m WITH ROLLUP HAVING m IS NULL",
+        "SELECT id FROM items i WHERE EXISTS (SELECT 1 FROM items I WHERE I.qty = i.qty AND I.id > i.id) ORDER BY 1",
         "SELECT id FROM orders FORCE INDEX (orders_by_day) ORDER BY placed, id",
         "SELECT * FROM (SELECT status, count(*) AS n FROM orders GROUP BY status WITH ROLLUP) r ORDER BY 2, 1",
         "SELECT group_concat(id ORDER BY id DESC SEPARATOR '-'), bit_xor(id), bit_and(id) FROM orders",
@@ -122,6 +152,8 @@ DIALECTS = {
     ],
     "sqlite": [
         "SELECT main.orders.id FROM main.orders ORDER BY 1",
+        "SELECT id, total ISNULL FROM orders ORDER BY id",
+        "SELECT DISTINCT o.id FROM orders o JOIN items i ON i.order_id = o.id ORDER BY o.total DESC, o.id",
         "SELECT id FROM ORDERS ORDER BY ID LIMIT -1 OFFSET 40",
         "SELECT id, max(id * 2), status FROM orders GROUP BY status ORDER BY status",
         "SELECT id, min(id + 1) FROM orders",
@@ -138,6 +170,16 @@ DIALECTS = {
         "SELECT * FROM orders o FULL JOIN items i USING (id) ORDER BY id",
     ],
 }
+
+# MySQL ignores the order of a derived table.
+BY_TOTAL = "SELECT id, status FROM orders ORDER BY total DESC, id"
+INHERITED_ORDERS = [
+    f"SELECT *, count(*) OVER () AS n FROM ({BY_TOTAL}) a LIMIT 9",
+    f"SELECT *, row_number() OVER () AS n FROM ({BY_TOTAL}) a LIMIT 9",
+    f"SELECT * FROM (SELECT * FROM ({BY_TOTAL}) a) b LIMIT 9",
+    f"SELECT * FROM (SELECT * FROM ({BY_TOTAL}) a LIMIT 9) b",
+    f"WITH a AS ({BY_TOTAL}) SELECT (SELECT id FROM a LIMIT 1) AS top",
+]
 
 DOUBLED = {
     "postgres": "CREATE FUNCTION doubled(n int) RETURNS int LANGUAGE sql AS 'SELECT n * 2'",
@@ -166,6 +208,50 @@ def test_shapes(cluster, client, shape, sql):
 @pytest.mark.parametrize(("engine", "sql"), [(e, sql) for e in ENGINES for sql in EVERYWHERE + DIALECTS[e]])
 def test_corners(cluster, client, sql):
     assert_exact(cluster, client, sql)
+
+
+@pytest.mark.parametrize("engine", ["postgres", "sqlite"])
+@pytest.mark.parametrize("sql", INHERITED_ORDERS)
+def test_an_inner_order_is_kept(cluster, client, sql):
+    assert_exact(cluster, client, sql)
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_every_shard_picks_the_same_one_of_tied_replicated_rows(lab, cluster):
+    cluster.run("CREATE TABLE prizes (id int PRIMARY KEY, worth int)")
+    for first, shard in enumerate(cluster.shards):
+        shard.run(f"INSERT INTO prizes SELECT (n + {first}) % 3, 5 FROM generate_series(0, 2) n")
+    client = lab.client(cluster.urls, {"riffle.table.prizes.replicated": True})
+    for best in (
+        "SELECT id FROM prizes ORDER BY worth LIMIT 1",
+        "SELECT id FROM prizes ORDER BY random() LIMIT 1",
+        "SELECT id FROM (SELECT id, row_number() OVER (ORDER BY worth) AS n FROM prizes) p WHERE n = 1",
+    ):
+        assert rows(client.sql(f"SELECT count(DISTINCT best.id) FROM orders, ({best}) best")) == [[1]]
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_grouping_by_a_key_may_show_a_json_column(cluster, client):
+    cluster.run("CREATE TABLE labels (id int PRIMARY KEY, looks json)")
+    cluster.insert("labels", ((n, f"{n}, json_build_object('size', {n})") for n in range(4)))
+    joined = "labels l JOIN items i ON i.qty = l.id"
+    assert_exact(cluster, client, f"SELECT l.*, looks ->> 'size', count(*) FROM {joined} GROUP BY l.id ORDER BY 1")
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_a_made_up_column_name_is_not_taken_for_a_string(client):
+    assert "cannot resolve" in refusal(client, 'SELECT "count(*)" FROM (SELECT count(*) FROM orders)')
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_nesting_does_not_multiply_the_work_of_planning(cluster, client):
+    sql = "SELECT customer_id FROM notes"
+    for _ in range(20):
+        sql = f"SELECT customer_id FROM orders WHERE customer_id IN ({sql})"
+    assert_exact(cluster, client, f"{sql} ORDER BY 1")
+    steps = [f"c{n + 1} AS (SELECT c.id FROM customers c LEFT JOIN c{n} p ON p.id = c.id)" for n in range(30)]
+    chain = ", ".join(["c0 AS (SELECT id FROM customers)", *steps])
+    assert_exact(cluster, client, f"WITH {chain} SELECT * FROM c30 ORDER BY 1")
 
 
 @pytest.fixture

@@ -5,8 +5,9 @@ use std::ops::ControlFlow;
 use sqlparser::ast::*;
 
 use super::{Binder, Named, unsupported};
+use crate::plan::context::{Field, Home, Relation};
 use crate::plan::tree::{self, Col, unnested};
-use crate::sql::Dialect;
+use crate::sql::{Dialect, column_name};
 use crate::{Error, Result};
 
 /// Values that the parser takes for columns.
@@ -49,10 +50,13 @@ impl Binder<'_, '_> {
             Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) => {
                 sets.iter_mut().flatten().try_for_each(|member| self.group_item(member, outputs))
             }
-            Expr::Identifier(name) if self.find(&self.scopes[self.scopes.len() - 1].columns, name).is_some() => {
-                self.expr(item)
-            }
-            _ => self.order_item(item, outputs),
+            Expr::Tuple(members) => members.iter_mut().try_for_each(|member| self.group_item(member, outputs)),
+            _ => match unnested(item) {
+                Expr::Identifier(name) if self.find(&self.scopes[self.scopes.len() - 1].columns, name).is_some() => {
+                    self.expr(item)
+                }
+                _ => self.order_item(item, outputs),
+            },
         }
     }
 
@@ -81,7 +85,10 @@ impl Binder<'_, '_> {
     fn relations_named(&self, name: &Ident) -> impl Iterator<Item = String> {
         let (dialect, wanted) = (self.context.dialect, self.context.dialect.fold(name));
         let all = self.scopes.iter().rev().flat_map(|scope| &scope.relations);
-        all.filter(move |(name, _)| dialect.same_name(name, &wanted)).map(|(_, id)| id.clone())
+        // Whether letter case matters to MySQL depends on its file system.
+        let is_exact = dialect == Dialect::MySql && all.clone().any(|(name, _)| *name == wanted);
+        all.filter(move |(name, _)| if is_exact { *name == wanted } else { dialect.same_name(name, &wanted) })
+            .map(|(_, id)| id.clone())
     }
 
     fn column(&mut self, name: &Ident, in_aggregate: bool) -> Result<Expr> {
@@ -98,24 +105,43 @@ impl Binder<'_, '_> {
         match self.context.dialect {
             _ if is_among(&BARE_WORDS) => Ok(tree::verbatim(name)),
             Dialect::MySql if is_among(&BARE_CLOCKS) => Ok(tree::call(&name.value, Vec::new())),
-            Dialect::Sqlite if name.quote_style == Some('"') => Ok(tree::verbatim(name)),
+            Dialect::Sqlite if name.quote_style == Some('"') && !self.may_be_made_up(name) => Ok(tree::verbatim(name)),
             _ => self.whole_row(name),
         }
     }
 
-    fn whole_row(&self, name: &Ident) -> Result<Expr> {
-        let keeps_its_names = |id: &String| {
-            let fields = &self.context.relations[id].fields;
-            fields
-                .iter()
-                .all(|field| field.name.as_ref().is_some_and(|name| Dialect::Postgres.quote(name) == field.sql))
-        };
+    /// SQLite names an output with no alias by its text, and a repeated one `name:1`.
+    fn may_be_made_up(&self, name: &Ident) -> bool {
+        let mut columns = self.scopes.iter().flat_map(|scope| &scope.columns);
+        let repeated = name.value.rsplit_once(':').map(|(stem, _)| stem);
+        columns.any(|column| {
+            column.name.as_deref().is_none_or(|own| repeated.is_some_and(|stem| stem.eq_ignore_ascii_case(own)))
+        })
+    }
+
+    fn whole_row(&mut self, name: &Ident) -> Result<Expr> {
+        let refusal = || unsupported(format_args!("the name {name}, which it cannot resolve"));
         let id = self
             .relation_named(Some(name))
-            .filter(keeps_its_names)
-            .filter(|_| self.context.dialect == Dialect::Postgres);
-        id.map(|id| Col::new(&id, "*").value())
-            .ok_or_else(|| unsupported(format_args!("the name {name}, which it cannot resolve")))
+            .filter(|_| self.context.dialect == Dialect::Postgres)
+            .ok_or_else(refusal)?;
+        let relation = &self.context.relations[&id];
+        let shown = |field: &Field| Some(Field { sql: Dialect::Postgres.quote(field.name.as_ref()?), ..field.clone() });
+        let fields: Vec<Field> = relation.fields.iter().map(shown).collect::<Option<_>>().ok_or_else(refusal)?;
+        let pairs = relation.fields.iter().zip(&fields);
+        if !relation.is_derived || relation.optional {
+            let keeps_its_names = pairs.into_iter().all(|(own, shown)| own.sql == shown.sql);
+            return keeps_its_names.then(|| Col::new(&id, "*").value()).ok_or_else(refusal);
+        }
+        // Made from its columns, the row can be gathered, and does not show sort keys that are added to the table.
+        let items = pairs.map(|(own, shown)| tree::item(Col::new(&id, &own.sql).expr(), &shown.sql)).collect();
+        let columns = tree::query(tree::select_of_nothing(items));
+        let row = self.register("whole", Relation::new(fields, Home::Anywhere));
+        let item = tree::item(Col::new(&row, "*").value(), column_name(0));
+        Ok(Expr::Subquery(Box::new(tree::query(tree::select(
+            Some(vec![item]),
+            tree::derived(columns, tree::alias(&row)),
+        )))))
     }
 
     /// A schema before the table adds nothing, unless two tables share a name, and then this refuses.
@@ -123,8 +149,13 @@ impl Binder<'_, '_> {
         let refusal =
             || unsupported(format_args!("the name {}, which it cannot resolve", ObjectName::from(parts.to_vec())));
         let [.., relation, name] = parts else { return Err(refusal()) };
-        let mut found = self.relations_named(relation).filter_map(|id| self.find(&self.columns_of(&id), name).cloned());
-        found.next().filter(|_| parts.len() == 2 || found.next().is_none()).map(|named| named.expr).ok_or_else(refusal)
+        let (dialect, wanted) = (self.context.dialect, self.context.dialect.fold(name));
+        let mut found = self.relations_named(relation).filter_map(|id| {
+            let fields = self.context.relations[&id].fields.iter();
+            let named = fields.filter(|field| field.name.as_ref().is_some_and(|name| dialect.same_name(name, &wanted)));
+            named.min_by_key(|field| field.hidden).map(|field| Col::new(&id, &field.sql).expr())
+        });
+        found.next().filter(|_| parts.len() == 2 || found.next().is_none()).ok_or_else(refusal)
     }
 
     /// The name that the engine gives an output with no alias, as far as a query could refer to it.
@@ -137,6 +168,13 @@ impl Binder<'_, '_> {
             _ if dialect != Dialect::Postgres => None,
             Expr::Cast { expr, .. } | Expr::Collate { expr, .. } => self.implied_name(expr),
             Expr::Function(call) => Some(self.context.function_name(&call.name)),
+            Expr::CompoundFieldAccess { root, access_chain } => {
+                let field = access_chain
+                    .iter()
+                    .rev()
+                    .find_map(|access| if let AccessExpr::Dot(field) = access { Some(field) } else { None });
+                self.implied_name(field.unwrap_or(root))
+            }
             Expr::Case { else_result, .. } => else_result.as_ref().and_then(|expr| self.implied_name(expr)),
             Expr::Subquery(query) => match query.body.as_select()?.projection.first()? {
                 SelectItem::UnnamedExpr(expr) => self.implied_name(expr),
@@ -228,6 +266,10 @@ impl Resolver<'_, '_, '_> {
     }
 
     fn leave_call(&mut self, call: &mut Function) -> Result<()> {
+        // Calls that differ only in letter case must be equal trees.
+        if let Some(ObjectNamePart::Identifier(name @ Ident { quote_style: None, .. })) = call.name.0.last_mut() {
+            name.value.make_ascii_lowercase();
+        }
         let is_row = self.binder.context.function_name(&call.name) == "row";
         if let FunctionArguments::List(list) = &mut call.args {
             for arg in &mut list.args {

@@ -85,7 +85,7 @@ impl Binder<'_, '_> {
                 Keeps::Right if is_alike || dialect != Dialect::Postgres => other.expr.clone(),
                 _ => tree::call("coalesce", vec![own.clone(), other.expr.clone()]),
             };
-            terms.push(Expr::BinaryOp { left: Box::new(own), op: BinaryOperator::Eq, right: Box::new(other.expr) });
+            terms.push(clauses::equation(own, other.expr));
             merged.push(at);
         }
         if dialect == Dialect::MySql {

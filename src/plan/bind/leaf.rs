@@ -50,6 +50,7 @@ impl<'a> Binder<'_, 'a> {
             }
         }
         let name = given_name.unwrap_or(own_name);
+        relation.is_derived = matches!(factor, TableFactor::Derived { .. });
         let id = self.register(&name, relation);
         *alias_of(factor).expect("it had one") = tree::alias(&id).map(|alias| TableAlias { columns, ..alias });
         Ok(Scope { columns: self.columns_of(&id), relations: vec![(name, id)], ..Scope::default() })
@@ -173,5 +174,6 @@ fn field(dialect: Dialect, column: &TableColumn) -> Field {
         class: Some(class),
         not_null: *not_null,
         hidden: *hidden,
+        has_unseen_digits: false,
     }
 }

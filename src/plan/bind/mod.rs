@@ -11,6 +11,7 @@ mod cte;
 mod expr;
 mod from;
 mod leaf;
+mod order;
 
 use sqlparser::ast::*;
 
@@ -104,6 +105,10 @@ impl<'a> Binder<'_, 'a> {
             body => self.body(body)?,
         };
         clauses::set_order_by(query, order);
+        self.inherit_order(query);
+        if !as_select {
+            self.settle_ties(query);
+        }
         self.expr(&mut query.limit_clause)?;
         self.ctes.truncate(outer_ctes);
         Ok(fields)
@@ -176,6 +181,10 @@ impl<'a> Binder<'_, 'a> {
         if has_sets || (grouped_by.is_empty() && self.context.is_grouped(select)) {
             fields.iter_mut().for_each(|field| field.not_null = false);
         }
+        // Such rows are put in a table, which rounds them.
+        if self.context.is_grouped(select) || clauses::is_distinct(select) {
+            fields.iter_mut().for_each(|field| field.has_unseen_digits = false);
+        }
         *order = std::mem::take(&mut select.sort_by);
         self.scopes.pop();
         Ok(fields)
@@ -204,7 +213,9 @@ impl<'a> Binder<'_, 'a> {
             self.expr(&mut expr)?;
             outputs.push(Named { name, expr, hidden: false });
         }
-        if outputs.is_empty() { Err(unsupported("no columns")) } else { Ok(outputs) }
+        // PostgreSQL allows none, as in `EXISTS (SELECT FROM t)`.
+        outputs.extend(outputs.is_empty().then(|| Named { name: None, expr: tree::verbatim("true"), hidden: true }));
+        Ok(outputs)
     }
 
     /// Keeps the user's names where it can, because a whole row shows them.
@@ -217,16 +228,19 @@ impl<'a> Binder<'_, 'a> {
                 .as_ref()
                 .filter(is_usable)
                 .map_or_else(|| column_name(index), |name| self.context.dialect.quote(name));
-            let col = Col::of(&output.expr);
-            Field {
-                name: output.name.clone(),
-                sql,
-                class: col.as_ref().and_then(|col| self.context.class(col)).map(str::to_owned),
-                not_null: col.is_some_and(|col| self.context.is_never_null(&col)),
-                hidden: false,
-            }
+            Field { name: output.name.clone(), sql, ..self.field_of(&output.expr) }
         };
         outputs.iter().enumerate().map(field).collect()
+    }
+
+    fn field_of(&self, output: &Expr) -> Field {
+        let col = Col::of(output);
+        Field {
+            class: col.as_ref().and_then(|col| self.context.class(col)).map(str::to_owned),
+            not_null: col.is_some_and(|col| self.context.is_never_null(&col)),
+            has_unseen_digits: self.context.has_unseen_digits(output),
+            ..Field::default()
+        }
     }
 
     fn having(&mut self, select: &mut Select) -> Result<()> {
@@ -244,7 +258,8 @@ impl<'a> Binder<'_, 'a> {
             grouped_by.iter().any(|col| Dialect::MySql.same_name(&col.name, &Dialect::MySql.quote(name)))
         };
         aliases.retain(|alias| !alias.name.as_ref().is_some_and(is_column));
-        for alias in &mut aliases {
+        // In the total rows of a ROLLUP, a grouping expression is NULL and its minimum is not.
+        for alias in aliases.iter_mut().filter(|_| !clauses::grouping(select).1) {
             if is_grouped && Col::of(&alias.expr).is_none() && !self.context.has_aggregate(&alias.expr) {
                 alias.expr = tree::call("min", vec![alias.expr.clone()]);
             }

@@ -1,5 +1,7 @@
 //! Replaces the sharded relations of a FROM clause with parts that hold only the rows and columns it needs.
 
+use std::collections::BTreeSet;
+
 use sqlparser::ast::*;
 
 use super::{Splitter, part_table};
@@ -7,6 +9,9 @@ use crate::plan::clauses::{self, Keeps};
 use crate::plan::tree::{self, Col, unnested};
 use crate::plan::write::{Narrowing, PartSource, Scatter};
 use crate::sql::Volatility;
+
+/// Each binds thousands of values, and SQLite takes 32,766.
+const MOST_NARROWINGS: usize = 4;
 
 /// Relations that are fetched together, as one part.
 struct Unit {
@@ -64,7 +69,7 @@ impl Splitter<'_, '_> {
     /// The whole FROM clause, if the shards can join it themselves.
     fn whole_from(&mut self, select: &mut Select, terms: &[Expr]) -> Option<Unit> {
         let (leaves, _) = clauses::leaves_and_joins(&select.from);
-        if leaves.into_iter().any(is_ordered) || !tree::free_columns(&select.from).is_empty() {
+        if leaves.into_iter().any(|leaf| self.is_finished_last(leaf)) || !tree::free_columns(&select.from).is_empty() {
             return None;
         }
         let local = self.local_filters(&select.from, terms);
@@ -77,12 +82,18 @@ impl Splitter<'_, '_> {
         Some(Unit { name, from, filters: Vec::new(), links: Vec::new() })
     }
 
+    /// Whether a derived table would lose its order, or some digits, if it were fetched as it is.
+    fn is_finished_last(&self, leaf: &TableFactor) -> bool {
+        let relation = tree::relation_id(leaf).and_then(|id| self.context.relations.get(&id));
+        is_ordered(leaf) || relation.is_some_and(|relation| relation.fields.iter().any(|field| field.has_unseen_digits))
+    }
+
     /// Afterwards, a leaf that still reads a sharded table can be fetched by itself.
     fn split_derived_tables(&mut self, select: &mut Select) {
         for leaf in clauses::leaves_mut(&mut select.from) {
-            let (id, is_ordered) = (tree::relation_id(leaf).unwrap_or_default(), is_ordered(leaf));
+            let (id, is_last) = (tree::relation_id(leaf).unwrap_or_default(), self.is_finished_last(leaf));
             match leaf {
-                TableFactor::Derived { subquery, .. } if is_ordered || !self.is_spread(subquery) => {
+                TableFactor::Derived { subquery, .. } if is_last || !self.is_spread(subquery) => {
                     self.query(subquery);
                     let outputs = subquery.body.as_select().map(clauses::outputs).unwrap_or_default();
                     for (field, output) in self.context.relations[&id].fields.iter().zip(outputs) {
@@ -126,7 +137,28 @@ impl Splitter<'_, '_> {
                 units.push(Unit { name, from: vec![leaf], filters: Vec::new(), links: Vec::new() });
             }
         }
+        for (unit, members) in units.iter_mut().zip(members) {
+            unit.filters = self.implied_ties(&members, &among);
+        }
         units
+    }
+
+    /// Relations that are tied only through another unit's column would otherwise be fetched as a cross product.
+    fn implied_ties(&self, members: &[String], terms: &[&Expr]) -> Vec<Expr> {
+        let mut classes: Vec<BTreeSet<Col>> = Vec::new();
+        let pairs = terms.iter().filter_map(|term| clauses::equated_columns(term));
+        for (a, b) in pairs.filter(|(a, b)| self.context.are_alike(a, b)) {
+            let met: Vec<_> = classes.extract_if(.., |class| class.contains(&a) || class.contains(&b)).collect();
+            classes.push(met.into_iter().flatten().chain([a, b]).collect());
+        }
+        let mut ties = Vec::new();
+        for class in classes {
+            let (own, others): (Vec<Col>, Vec<Col>) =
+                class.into_iter().partition(|col| members.contains(&col.relation));
+            let tie = |pair: &[Col]| clauses::equation(pair[0].expr(), pair[1].expr());
+            ties.extend(own.windows(2).filter(|_| !others.is_empty()).map(tie));
+        }
+        ties
     }
 
     /// Outer joins keep their shape, so each sharded leaf is a unit.
@@ -165,7 +197,8 @@ impl Splitter<'_, '_> {
         let ids = clauses::leaf_ids(&unit.from);
         let needed: Vec<Col> =
             tree::free_columns(select).into_iter().filter(|col| ids.contains(&col.relation)).collect();
-        let narrowings: Vec<Narrowing> = unit.links.iter().filter_map(|link| self.narrowing(link, &ids)).collect();
+        let narrowings: Vec<Narrowing> =
+            unit.links.iter().filter_map(|link| self.narrowing(link, &ids)).take(MOST_NARROWINGS).collect();
         let mut columns: Vec<String> = needed.iter().map(|col| col.value().to_string()).collect();
         let mut originals: Vec<Option<Col>> = needed.iter().cloned().map(Some).collect();
         if needed.is_empty() {

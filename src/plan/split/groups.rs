@@ -9,6 +9,8 @@
 //!
 //! This is an allow-list. With any other aggregate, the rows are gathered instead.
 
+use std::ops::ControlFlow;
+
 use sqlparser::ast::*;
 
 use super::{Splitter, part_table};
@@ -77,6 +79,14 @@ impl Splitter<'_, '_> {
             .filter(|placed| placed.groups.len() == 1)?;
         let (ids, pins) = (clauses::leaf_ids(&select.from), placed.pins());
         let grouped_by: Vec<Expr> = grouped_by.into_iter().map(|expr| unnested(expr).clone()).collect();
+        // MySQL's `^` binds more tightly than the parser thinks, so what looks like a grouping expression may be none.
+        let is_xor = |expr: &Expr, _| matches!(expr, Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. });
+        let is_misread = |expr: &Expr| !grouped_by.contains(expr) && tree::any(expr, is_xor);
+        if grouped_by.iter().any(|expr| context.has_unseen_digits(expr))
+            || (context.dialect == Dialect::MySql && clauses::after_where(select).into_iter().any(is_misread))
+        {
+            return None;
+        }
         let is_pin = |arg: &FunctionArg| {
             let FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) = arg else { return false };
             Col::of(arg).map(Term::Column).is_some_and(|term| pins.iter().any(|pin| pin.value == term))
@@ -143,24 +153,18 @@ impl Partials<'_, '_> {
         let (dialect, name) = (self.context.dialect, self.context.function_name(&call.name));
         let FunctionArguments::List(list) = &call.args else { return None };
         let is_built_in = !self.context.function(&call.name)?.user_defined;
-        // MySQL keeps more digits of a quotient while it sums than a partial sum shows. SQLite's COLLATE outlives MIN.
-        let is_delicate = |expr: &Expr, _| match expr {
-            Expr::BinaryOp { op: BinaryOperator::Divide, .. } => dialect == Dialect::MySql,
-            Expr::Collate { .. } => dialect == Dialect::Sqlite,
-            _ => false,
-        };
-        if !is_built_in
-            || !list.clauses.is_empty()
-            || !call.within_group.is_empty()
-            || tree::any(&call.args, is_delicate)
-        {
-            return None;
-        }
         let args = list.args.iter().filter_map(|arg| match arg {
             FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(unnested(expr).clone()),
             _ => None,
         });
         let args: Vec<Expr> = args.collect();
+        // SQLite's COLLATE outlives MIN.
+        let is_collated =
+            dialect == Dialect::Sqlite && tree::any(&args, |expr, _| matches!(expr, Expr::Collate { .. }));
+        let is_delicate = is_collated || args.iter().any(|arg| self.context.has_unseen_digits(arg));
+        if !is_built_in || is_delicate || !list.clauses.is_empty() || !call.within_group.is_empty() {
+            return None;
+        }
         let is_distinct =
             list.duplicate_treatment == Some(DuplicateTreatment::Distinct) && !matches!(name.as_str(), "min" | "max");
         if is_distinct && !self.sums_distinct {
@@ -257,7 +261,21 @@ pub(super) fn add_dependent_columns(context: &Context<'_>, select: &mut Select) 
     });
     let dependent =
         tree::free_columns(&read).into_iter().filter(|col| !grouped.contains(col) && is_keyed(&col.relation));
-    let dependent: Vec<Expr> = dependent.map(|col| col.value()).collect();
+    let (plain_json, dependent): (Vec<Col>, Vec<Col>) =
+        dependent.partition(|col| context.class(col).is_some_and(|class| class.trim() == "json"));
+    // It has no equality, so it is grouped by as text.
+    let cast = |expr, data_type| Expr::Cast { kind: CastKind::Cast, expr: Box::new(expr), data_type, format: None };
+    let mut through_text = |expr: &mut Expr| {
+        if !matches!(expr, Expr::Nested(_)) && Col::of(expr).is_some_and(|col| plain_json.contains(&col)) {
+            *expr = cast(cast(expr.clone(), DataType::Text), DataType::JSON);
+        }
+        ControlFlow::<()>::Continue(())
+    };
+    let _ = visit_expressions_mut(&mut select.projection, &mut through_text);
+    let _ = visit_expressions_mut(&mut select.having, &mut through_text);
+    let _ = visit_expressions_mut(&mut select.sort_by, &mut through_text);
+    let dependent =
+        dependent.iter().map(Col::value).chain(plain_json.iter().map(|col| cast(col.expr(), DataType::Text)));
     if let GroupByExpr::Expressions(items, _) = &mut select.group_by {
         items.extend(dependent);
     }

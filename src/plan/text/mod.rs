@@ -4,6 +4,7 @@
 
 mod guard;
 mod parse;
+mod respell;
 mod window;
 
 use sqlparser::keywords::Keyword;

@@ -9,6 +9,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
 use super::Text;
+use super::respell::respelled;
 use crate::error::fail;
 use crate::plan::tree;
 use crate::settings::keys;
@@ -19,7 +20,7 @@ use crate::{Error, ErrorKind, Result};
 const STACK_BYTES_PER_LEVEL: usize = if cfg!(debug_assertions) { 32 << 10 } else { 8 << 10 };
 
 /// Words that the printer leaves out or respells.
-const OPTIONAL_WORDS: [&str; 9] = ["AS", "OUTER", "INNER", "ALL", "ROW", "NEXT", "ISNULL", "NOTNULL", "FETCH"];
+const OPTIONAL_WORDS: [&str; 8] = ["AS", "OUTER", "INNER", "ALL", "ROW", "NEXT", "NOTNULL", "FETCH"];
 
 impl Text {
     /// The tables and functions that it may name.
@@ -63,22 +64,29 @@ impl Text {
     }
 
     pub(in crate::plan) fn parse(&self) -> Result<Query> {
-        let mut tokens = self.tokens.clone();
-        if matches!(&tokens[0], Token::Word(word) if word.keyword == Keyword::TABLE) {
-            tokens.splice(..1, [Token::make_keyword("SELECT"), Token::Mul, Token::make_keyword("FROM")]);
-        }
+        let tokens = respelled(self.dialect, &self.tokens);
         let mut counts: HashMap<String, isize> = HashMap::new();
-        tokens.iter().filter_map(content).for_each(|word| *counts.entry(word).or_default() += 1);
+        for token in &tokens {
+            let words = match token {
+                // Several that were joined to pass as one.
+                Token::Word(word) if word.quote_style.is_none() && word.value.contains(' ') => {
+                    self.content(&word.value)?
+                }
+                _ => content(token).into_iter().collect(),
+            };
+            words.into_iter().for_each(|word| *counts.entry(word).or_default() += 1);
+        }
         let parser = Parser::new(self.dialect.grammar()).with_recursion_limit(8 * self.limits.depth);
         let mut parser = parser.with_tokens(tokens);
         let query = parser.parse_query().and_then(|query| parser.expect_token(&Token::EOF).map(|_| query));
         let query = query.map_err(|error| self.unparsed(error))?;
-        for word in lex(self.dialect, &query.to_string())?.iter().filter_map(|lexeme| content(&lexeme.token)) {
-            counts.entry(word).and_modify(|count| *count -= 1);
+        for word in self.content(&query.to_string())? {
+            *counts.entry(word).or_default() -= 1;
         }
-        if let Some((lost, _)) =
-            counts.iter().find(|(word, count)| **count > 0 && !OPTIONAL_WORDS.contains(&word.as_str()))
-        {
+        // A parenthesis that the printer adds could change what binds to what.
+        let is_changed =
+            |word: &str, lost: isize| if word == "(" { lost < 0 } else { lost > 0 && !OPTIONAL_WORDS.contains(&word) };
+        if let Some((lost, _)) = counts.iter().find(|(word, count)| is_changed(word, **count)) {
             fail!(
                 Unsupported,
                 "Riffle cannot split this query: it does not understand its use of {}",
@@ -86,6 +94,10 @@ impl Text {
             );
         }
         Ok(*query)
+    }
+
+    fn content(&self, sql: &str) -> Result<Vec<String>> {
+        Ok(lex(self.dialect, sql)?.iter().filter_map(|lexeme| content(&lexeme.token)).collect())
     }
 
     fn unparsed(&self, error: ParserError) -> Error {
@@ -107,6 +119,7 @@ impl Text {
 
 fn content(token: &Token) -> Option<String> {
     match token {
+        Token::LParen => Some("(".to_owned()),
         Token::Word(word) => Some(word.value.to_uppercase()),
         Token::SingleQuotedString(text) => Some(text.to_uppercase()),
         _ => None,

@@ -34,9 +34,9 @@ const PREAMBLE: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOC
     SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 1; SET LOCAL standard_conforming_strings = on; \
     SET LOCAL enable_parallel_append = off; SET LOCAL jit = off";
 
-/// Makes the server notice a closed connection in the middle of a statement. That stops the statements of a broker that
-/// was killed, and those behind PgBouncer, which drops the driver's cancel requests.
-const WATCH_CLIENT: &str = "SET LOCAL client_connection_check_interval = 1000";
+/// Makes the server notice a closed connection in the middle of a statement, and stop. That works for a broker that was
+/// killed too, and behind PgBouncer, which drops the driver's cancel requests or, at version 1.18, exits on them.
+const WATCH_CLIENT: &str = "SET LOCAL client_connection_check_interval = 100";
 
 struct Link {
     client: Arc<Client>,
@@ -150,6 +150,9 @@ impl Connection for Link {
     }
 
     fn canceller(&self) -> BoxFuture<'static, ()> {
+        if self.can_watch_client {
+            return std::future::ready(()).boxed();
+        }
         let (client, tls) = (self.client.clone(), self.tls.clone());
         async move { client.cancel_token().cancel_query(tls).await.unwrap_or_default() }.boxed()
     }

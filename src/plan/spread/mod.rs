@@ -12,11 +12,13 @@
 //!
 //! A subquery is judged with the outer row's pins as *anchors*: what is tied to those is complete on that row's shard.
 
+mod nested;
+
 use sqlparser::ast::*;
 
 use super::clauses::{self, Keeps};
 use super::context::{Context, Home};
-use super::tree::{self, Col, unnested};
+use super::tree::{self, Col};
 use super::write::marker;
 use crate::sql::Dialect;
 
@@ -157,7 +159,7 @@ impl Context<'_> {
     fn body(&self, body: &SetExpr, anchors: &[Pin]) -> Verdict<Spread> {
         match body {
             SetExpr::Select(select) => self.select(select, anchors),
-            SetExpr::Query(query) => self.spread(query, anchors),
+            SetExpr::Query(query) => self.nested(query, anchors),
             SetExpr::SetOperation { left, op, set_quantifier, right } => {
                 match (self.body(left, anchors)?, self.body(right, anchors)?) {
                     (Spread::Whole, Spread::Whole) => Ok(Spread::Whole),
@@ -292,7 +294,7 @@ impl Context<'_> {
                 pins.iter().map(pin).collect()
             }
             (TableFactor::Derived { lateral, subquery, .. }, _) => {
-                match self.spread(subquery, if *lateral { before } else { anchors })? {
+                match self.nested(subquery, if *lateral { before } else { anchors })? {
                     Spread::Whole => return Ok(Placed::new(anchors)),
                     Spread::Sharded(pins) => pins,
                 }
@@ -335,54 +337,6 @@ impl Context<'_> {
             _ => false,
         };
         is_exact.then(|| Term::Constant(format!("{expr} {class}")))
-    }
-
-    /// In a filter, `x IN (...)` need only be right about when it is true.
-    pub fn check_filter(&self, filter: &Expr, pins: &[Pin]) -> Verdict<()> {
-        match unnested(filter) {
-            Expr::In { expr, negated: false, .. } if self.is_tied_in(unnested(filter), pins, false) => {
-                self.check_subqueries(expr, pins)
-            }
-            _ => self.check_subqueries(filter, pins),
-        }
-    }
-
-    /// Every subquery must have its whole answer on the shard that the pins name.
-    pub fn check_subqueries(&self, node: &impl Visit, pins: &[Pin]) -> Verdict<()> {
-        let mut tied: Vec<*const Query> = Vec::new();
-        tree::walk(node, |expr, depth| match expr {
-            Expr::In { target: InTarget::Subquery(query), .. } if depth == 0 && self.is_tied_in(expr, pins, true) => {
-                tied.push(&raw const **query)
-            }
-            _ => {}
-        });
-        let mut verdict = Ok(());
-        tree::subqueries(node, |query| {
-            if verdict.is_ok() && !tied.contains(&std::ptr::from_ref(query)) {
-                verdict = match self.spread(query, pins) {
-                    Ok(Spread::Sharded(_)) => Err("it has a subquery that reads other shards than its row's"),
-                    other => other.map(drop),
-                };
-            }
-        });
-        verdict
-    }
-
-    /// Whether a pin is looked for among pins of its rule, so that only its own shard could have it.
-    fn is_tied_in(&self, test: &Expr, pins: &[Pin], nulls_matter: bool) -> bool {
-        let Expr::In { expr, target: InTarget::Subquery(query), .. } = test else { return false };
-        let sought = match unnested(expr) {
-            Expr::Tuple(members) => members.iter().collect(),
-            single => vec![single],
-        };
-        let own = |at: usize| {
-            let term = sought.get(at).and_then(|expr| Col::of(expr)).map(Term::Column);
-            pins.iter().filter(move |pin| Some(&pin.value) == term.as_ref())
-        };
-        (0..sought.len()).any(|at| own(at).next().is_some())
-            && matches!(self.spread(query, pins), Ok(Spread::Sharded(found)) if found.iter().any(|other| {
-                own(other.value).any(|pin| pin.rule == other.rule && (!nulls_matter || (pin.not_null && other.not_null)))
-            }))
     }
 }
 

@@ -1,0 +1,120 @@
+//! Respells what the parser misreads or does not know, in words that mean the same to the engine.
+//!
+//! ```text
+//! BINARY a = b       CAST(a AS BINARY) = b      the parser would cast the whole comparison
+//! a ISNULL           a IS NULL                  the parser would take it for an alias
+//! ```
+//!
+//! Several of these are how the engines print a view's definition.
+
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Token, Word};
+
+use crate::sql::Dialect;
+
+pub(super) fn respelled(dialect: Dialect, tokens: &[Token]) -> Vec<Token> {
+    let (mut out, mut rest) = (Vec::with_capacity(tokens.len()), tokens);
+    while let Some(first) = rest.first() {
+        let before = out.last().unwrap_or(&Token::EOF);
+        match replacement(dialect, before, rest).filter(|_| *before != Token::Period) {
+            Some((taken, new)) => {
+                out.extend(new);
+                rest = &rest[taken..];
+            }
+            None => {
+                out.push(first.clone());
+                rest = &rest[1..];
+            }
+        }
+    }
+    out
+}
+
+/// How many of `rest` to replace, and with what.
+fn replacement(dialect: Dialect, before: &Token, rest: &[Token]) -> Option<(usize, Vec<Token>)> {
+    match rest {
+        [table, ..] if *before == Token::EOF && is(table, "table") => Some((1, words("SELECT * FROM"))),
+        [trim, Token::LParen, side, from, ..] if is(trim, "trim") && is(from, "from") => {
+            let sides = [("both", "TRIM ("), ("leading", "ltrim ("), ("trailing", "rtrim (")];
+            sides.iter().find(|(name, _)| is(side, name)).map(|(_, call)| (4, words(call)))
+        }
+        _ if dialect == Dialect::MySql => on_mysql(before, rest),
+        [test, next @ ..] if is(test, "isnull") && !is(before, "as") && next.first() != Some(&Token::LParen) => {
+            Some((1, words("IS NULL")))
+        }
+        _ => None,
+    }
+}
+
+fn on_mysql(before: &Token, rest: &[Token]) -> Option<(usize, Vec<Token>)> {
+    let around_operand = |start: &str, end: &str| {
+        let operand = &rest[1..1 + operand_length(&rest[1..])];
+        Some((1 + operand.len(), [words(start), respelled(Dialect::MySql, operand), words(end)].concat()))
+    };
+    let names_a_type = ["as", "using", "collate", "set", "charset"].iter().any(|word| is(before, word));
+    let ends_operand = match before {
+        Token::Word(word) => word.keyword == Keyword::NoKeyword,
+        other => matches!(other, Token::RParen | Token::Number(..) | Token::Placeholder(_)),
+    };
+    match rest {
+        [_, Token::RParen, ..] => None,
+        [_, Token::LParen, Token::Number(..), Token::RParen, Token::RParen, ..] if *before == Token::Comma => None,
+        [binary, _, ..] if is(binary, "binary") && !names_a_type => around_operand("CAST (", "AS BINARY )"),
+        [Token::ExclamationMark, _, ..] => around_operand("( NOT", ")"),
+        // Its meaning depends on the server's mode. The comment makes the planner as wary of it as of an OR.
+        [Token::StringConcat, ..] => Some((1, vec![Token::CustomBinaryOperator("|| /* OR */".to_owned())])),
+        [Token::Overlap, ..] => Some((1, words("AND"))),
+        [modulo, next, ..] if is(modulo, "mod") && (ends_operand || *next != Token::LParen) => {
+            Some((1, vec![Token::Mod]))
+        }
+        [from, dual, ..] if is(from, "from") && is(dual, "dual") => {
+            Some((2, words("FROM ( SELECT NULL ) riffle_dual")))
+        }
+        [char, ..] if is(char, "char") && is(before, "as") => {
+            let length = closing(rest)?;
+            let text = rest[..length].iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
+            let is_unknown = rest[..length].iter().any(|word| is(word, "charset") || is(word, "set"));
+            is_unknown.then(|| {
+                (length, vec![Token::Word(Word { value: text, quote_style: None, keyword: Keyword::NoKeyword })])
+            })
+        }
+        _ => None,
+    }
+}
+
+/// A literal, name, call or parenthesis, with any COLLATE. Cut short in anything longer, the query no longer parses.
+fn operand_length(tokens: &[Token]) -> usize {
+    let mut length = usize::from(tokens[0] != Token::LParen);
+    loop {
+        length += match &tokens[length..] {
+            [Token::LParen, inside @ ..] => closing(inside).map_or(tokens.len() - length, |at| at + 2),
+            [Token::Period | Token::Arrow | Token::LongArrow, _, ..] => 2,
+            [collate, _, ..] if is(collate, "collate") => 2,
+            [Token::SingleQuotedString(_), ..] => 1,
+            _ => return length,
+        };
+    }
+}
+
+/// Where the parenthesis that these tokens are inside closes.
+fn closing(tokens: &[Token]) -> Option<usize> {
+    let mut open = 1;
+    tokens.iter().position(|token| {
+        open = open + usize::from(*token == Token::LParen) - usize::from(*token == Token::RParen);
+        open == 0
+    })
+}
+
+fn is(token: &Token, wanted: &str) -> bool {
+    matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted))
+}
+
+fn words(text: &str) -> Vec<Token> {
+    let token = |word| match word {
+        "(" => Token::LParen,
+        ")" => Token::RParen,
+        "*" => Token::Mul,
+        word => Token::make_keyword(word),
+    };
+    text.split(' ').map(token).collect()
+}
