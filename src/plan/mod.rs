@@ -19,6 +19,7 @@ mod tests;
 mod text;
 mod tree;
 mod unique;
+mod visit;
 mod write;
 
 use context::Context;

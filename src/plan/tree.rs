@@ -5,14 +5,14 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::ops::ControlFlow;
 use std::sync::LazyLock;
 
 use sqlparser::ast::*;
 use sqlparser::parser::Parser;
 
+pub(super) use super::visit::{factors, rewrite, rewrite_subqueries, rewrite_upwards, subqueries, walk};
 use super::write::marker;
-use crate::sql::Dialect;
+use crate::sql::{Dialect, Name};
 
 /// A column of a relation. Both names are already quoted, and the name `*` stands for the whole row.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -157,91 +157,15 @@ pub(super) fn relation_id(factor: &TableFactor) -> Option<String> {
     }
 }
 
-/// Calls back for each expression, parents first, with the number of queries that lie between it and the node.
-pub(super) fn walk(node: &impl Visit, visit: impl FnMut(&Expr, usize)) {
-    let _ =
-        node.visit(&mut Walker { depth: 0, on_expr: visit, on_query: |_: &Query| {}, on_factor: |_: &TableFactor| {} });
-}
-
-/// Calls back for each query that is directly inside the node.
-pub(super) fn subqueries(node: &impl Visit, visit: impl FnMut(&Query)) {
-    let _ = node.visit(&mut Walker {
-        depth: 0,
-        on_expr: |_: &Expr, _| {},
-        on_query: visit,
-        on_factor: |_: &TableFactor| {},
+/// The tables that the node names, as written.
+pub(super) fn table_names(node: &impl Visit, dialect: Dialect) -> Vec<Name> {
+    let mut names = Vec::new();
+    factors(node, |factor| {
+        if let TableFactor::Table { name, .. } = factor {
+            names.extend(dialect.table_name(name));
+        }
     });
-}
-
-pub(super) fn factors(node: &impl Visit, visit: impl FnMut(&TableFactor)) {
-    let _ = node.visit(&mut Walker { depth: 0, on_expr: |_: &Expr, _| {}, on_query: |_: &Query| {}, on_factor: visit });
-}
-
-/// Like `walk`. What replaces an expression is then walked in its place.
-pub(super) fn rewrite(node: &mut impl VisitMut, visit: impl FnMut(&mut Expr, usize)) {
-    let _ =
-        VisitMut::visit(node, &mut Walker { depth: 0, on_expr: visit, on_query: |_: &mut Query| {}, on_factor: () });
-}
-
-pub(super) fn rewrite_subqueries(node: &mut impl VisitMut, visit: impl FnMut(&mut Query)) {
-    let _ =
-        VisitMut::visit(node, &mut Walker { depth: 0, on_expr: |_: &mut Expr, _| {}, on_query: visit, on_factor: () });
-}
-
-struct Walker<E, Q, F> {
-    depth: usize,
-    on_expr: E,
-    on_query: Q,
-    on_factor: F,
-}
-
-impl<E: FnMut(&Expr, usize), Q: FnMut(&Query), F: FnMut(&TableFactor)> Visitor for Walker<E, Q, F> {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
-        if self.depth == 0 {
-            (self.on_query)(query);
-        }
-        self.depth += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
-        (self.on_factor)(factor);
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-        (self.on_expr)(expr, self.depth);
-        ControlFlow::Continue(())
-    }
-}
-
-impl<E: FnMut(&mut Expr, usize), Q: FnMut(&mut Query)> VisitorMut for Walker<E, Q, ()> {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        if self.depth == 0 {
-            (self.on_query)(query);
-        }
-        self.depth += 1;
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.depth -= 1;
-        ControlFlow::Continue(())
-    }
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        (self.on_expr)(expr, self.depth);
-        ControlFlow::Continue(())
-    }
+    names
 }
 
 /// The relations that the node brings in, at any depth.

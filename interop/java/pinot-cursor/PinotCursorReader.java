@@ -1,3 +1,5 @@
+import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.io.IOException;
 import java.net.URI;
 import java.net.http.HttpClient;
@@ -66,7 +68,12 @@ public final class PinotCursorReader {
     }
 
     private static CursorResponseNative parse(String json) throws IOException {
-        CursorResponseNative reply = JsonUtils.stringToObject(json, CursorResponseNative.class);
+        JsonNode tree = JsonUtils.stringToJsonNode(json);
+        // Pinot's class for the schema refuses any field that it does not know.
+        if (tree.at("/resultTable/dataSchema") instanceof ObjectNode schema) {
+            schema.remove("columnNativeTypes");
+        }
+        CursorResponseNative reply = JsonUtils.jsonNodeToObject(tree, CursorResponseNative.class);
         if (reply.isPartialResult()) {
             throw new IOException("the query failed: " + reply.getExceptions());
         }

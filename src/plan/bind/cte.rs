@@ -1,14 +1,12 @@
 //! CTEs. An ordinary one is copied to each place that reads it, where it is analysed like any derived table.
 
-use std::ops::ControlFlow;
-
 use sqlparser::ast::*;
 
 use super::{Binder, unsupported};
 use crate::Result;
 use crate::plan::context::{Field, Home, Relation};
 use crate::plan::tree;
-use crate::sql::{Dialect, Volatility, column_name};
+use crate::sql::{Dialect, Name, Volatility, column_name};
 
 #[derive(Clone)]
 pub(super) struct Definition {
@@ -41,15 +39,9 @@ impl<'a> Binder<'_, 'a> {
         }
         let mut kept = Vec::new();
         for (index, mut cte) in std::mem::take(&mut with.cte_tables).into_iter().enumerate() {
-            let is_own = |name: &ObjectName| {
-                dialect.table_name(name).is_some_and(|name| {
-                    name.schema.is_none() && dialect.same_name(&name.name, &self.ctes[first + index].name)
-                })
-            };
-            let reads_itself = visit_relations(&cte.query, |name| {
-                if is_own(name) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            });
-            if sees_itself && reads_itself.is_break() {
+            let is_own =
+                |name: &Name| name.schema.is_none() && dialect.same_name(&name.name, &self.ctes[first + index].name);
+            if sees_itself && tree::table_names(&cte.query, dialect).iter().any(is_own) {
                 self.recursive(&mut cte, first + index)?;
                 kept.push(cte);
             }

@@ -9,8 +9,6 @@
 //!
 //! This is an allow-list. With any other aggregate, the rows are gathered instead.
 
-use std::ops::ControlFlow;
-
 use sqlparser::ast::*;
 
 use super::{Splitter, part_table};
@@ -265,15 +263,14 @@ pub(super) fn add_dependent_columns(context: &Context<'_>, select: &mut Select) 
         dependent.partition(|col| context.class(col).is_some_and(|class| class.trim() == "json"));
     // It has no equality, so it is grouped by as text.
     let cast = |expr, data_type| Expr::Cast { kind: CastKind::Cast, expr: Box::new(expr), data_type, format: None };
-    let mut through_text = |expr: &mut Expr| {
+    let through_text = |expr: &mut Expr, _| {
         if !matches!(expr, Expr::Nested(_)) && Col::of(expr).is_some_and(|col| plain_json.contains(&col)) {
             *expr = cast(cast(expr.clone(), DataType::Text), DataType::JSON);
         }
-        ControlFlow::<()>::Continue(())
     };
-    let _ = visit_expressions_mut(&mut select.projection, &mut through_text);
-    let _ = visit_expressions_mut(&mut select.having, &mut through_text);
-    let _ = visit_expressions_mut(&mut select.sort_by, &mut through_text);
+    tree::rewrite_upwards(&mut select.projection, through_text);
+    tree::rewrite_upwards(&mut select.having, through_text);
+    tree::rewrite_upwards(&mut select.sort_by, through_text);
     let dependent =
         dependent.iter().map(Col::value).chain(plain_json.iter().map(|col| cast(col.expr(), DataType::Text)));
     if let GroupByExpr::Expressions(items, _) = &mut select.group_by {

@@ -1,9 +1,8 @@
 //! Parses a body, and makes sure that printing the tree would lose nothing.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 
-use sqlparser::ast::{Ident, ObjectName, Query, visit_relations};
+use sqlparser::ast::{Ident, ObjectName, Query};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
@@ -37,12 +36,7 @@ impl Text {
         let functions = calls.filter_map(|pair| word(&pair[0])).map(|name| self.dialect.function_key(name)).collect();
         let mut names = Names { functions, ..Names::default() };
         self.with_stack(0, || match self.parse() {
-            Ok(query) => {
-                let _ = visit_relations(&query, |name| {
-                    names.tables.extend(self.dialect.table_name(name));
-                    ControlFlow::<()>::Continue(())
-                });
-            }
+            Ok(query) => names.tables.extend(tree::table_names(&query, self.dialect)),
             // Any word may then be a table's name.
             Err(_) => {
                 for (at, name) in self.tokens.iter().enumerate().filter_map(|(at, token)| Some((at, word(token)?))) {

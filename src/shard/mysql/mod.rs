@@ -33,6 +33,21 @@ impl Link {
         Ok(batch_of(&rows))
     }
 
+    async fn stream(&mut self, prepared: &mysql_async::Statement, params: Params, outlet: Outlet) -> Result<()> {
+        let mut rows = self.conn.exec_iter(prepared, params).await.map_err(failure)?;
+        let (mut batch, mut wanted) = (Batch::default(), true);
+        while let Some(row) = rows.next().await.map_err(failure)? {
+            if wanted {
+                types::push_row(&row, &mut batch);
+                wanted = !batch.is_full() || outlet.send(&mut batch).await;
+            }
+        }
+        if !batch.is_empty() {
+            outlet.send(&mut batch).await;
+        }
+        Ok(())
+    }
+
     /// Runs Riffle's own statements in one trip, and gives each one's rows.
     async fn script(&mut self, text: String) -> Result<Vec<Batch>> {
         let mut results = self.conn.query_iter(text).await.map_err(failure)?;
@@ -70,18 +85,11 @@ impl Connection for Link {
     }
 
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
-        let mut rows = self.conn.exec_iter(statement.text.as_str(), params(&statement)).await.map_err(failure)?;
-        let (mut batch, mut wanted) = (Batch::default(), true);
-        while let Some(row) = rows.next().await.map_err(failure)? {
-            if wanted {
-                types::push_row(&row, &mut batch);
-                wanted = !batch.is_full() || outlet.send(&mut batch).await;
-            }
-        }
-        if !batch.is_empty() {
-            outlet.send(&mut batch).await;
-        }
-        Ok(())
+        let prepared = self.conn.prep(statement.text.as_str()).await.map_err(failure)?;
+        let outcome = self.stream(&prepared, params(&statement), outlet).await;
+        // MariaDB can lose track of a subquery's columns when it runs a statement again. Riffle's own wrappers are safe.
+        let has_subquery = statement.text.matches("SELECT").count() > 1 + statement.text.matches(") riffle_").count();
+        if has_subquery { outcome.and(self.conn.close(prepared).await.map_err(failure)) } else { outcome }
     }
 
     async fn describe(&mut self, statement: &Statement, _: &[u32]) -> Result<Description> {

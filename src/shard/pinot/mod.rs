@@ -121,7 +121,9 @@ impl Connection for Pinot {
     }
 
     async fn describe(&mut self, statement: &Statement, _: &[u32]) -> Result<Description> {
-        let text = self.post(&format!("{}\nLIMIT 0", statement.text)).await?;
+        // Pinot refuses LIMIT 0 with DISTINCT. It reads all the rows for groups whatever the limit.
+        let is_grouped = ["DISTINCT", "GROUP"].iter().any(|word| statement.text.to_ascii_uppercase().contains(word));
+        let text = self.post(&format!("{}\nLIMIT {}", statement.text, u8::from(is_grouped))).await?;
         let typed = |column| Type::new(column, Sorting::Broker(Compare::Plain));
         Ok(Description { columns: Table::read_schema(&text)?.into_iter().map(typed).collect(), params: Vec::new() })
     }
