@@ -52,6 +52,10 @@ class Lab:
             **self._chosen("shardingsphere", "ShardingSphere-JDBC", partial(shardingsphere, jvm)),
         }
         self.mariadb_peers = {**every_engine, **self._chosen("spider", "Spider", spider)}
+        self.port_peers = {
+            **self._chosen("riffle", FIRST_JUMP, riffle.first_jump),
+            **self._chosen("riffle", "The same, on the PostgreSQL port", riffle.first_jump_on_port),
+        }
         self.store_peers = {
             **self._chosen("riffle", RIFFLE_STORE, stored.riffle_store),
             **self._chosen("pinot", "Pinot's cursor store", stored.pinot_store),

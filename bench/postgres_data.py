@@ -82,10 +82,19 @@ def _load_orders(database: Database, ids: str) -> None:
         ALTER TABLE orders ADD PRIMARY KEY (id);
         CREATE INDEX ON orders (created_at, id)""")
     database.run("VACUUM ANALYZE orders")
+    _warm(database, "orders", "orders_created_at_id_idx")
 
 
 def index_recipients(database: Database) -> None:
     database.run("CREATE INDEX ON orders (recipient, id)")
+    _warm(database, "orders_recipient_id_idx")
+
+
+def _warm(database: Database, *relations: str) -> None:
+    """Otherwise the first peer would pay for reading them in."""
+    database.run("CREATE EXTENSION IF NOT EXISTS pg_prewarm")
+    for relation in relations:
+        database.run(f"SELECT pg_prewarm('{relation}')")
 
 
 def create_customers(database: Database) -> None:

@@ -66,6 +66,12 @@ def join(lab: Lab) -> Table:
     return table
 
 
+def port(lab: Lab) -> Table:
+    table = Table("The PostgreSQL port", f"{lab.rows:,} rows on {USUAL}.", "Offset", FIRST_JUMP)
+    fill(table, Case(lab.usual_cluster, BY_TIME, lab.limits), lab.port_peers, _labelled(lab, [0, 100_000, 1_000_000]))
+    return table
+
+
 def stored(lab: Lab) -> Table:
     setup = f"A page of {STORED_PAGE_ROWS} rows at a random offset in a result on disk."
     table = Table("Stored results", setup, "Rows in the result", RIFFLE_STORE)
@@ -82,7 +88,8 @@ def mariadb(lab: Lab) -> Table:
 
 
 SCENARIOS: Mapping[str, Callable[[Lab], Table]] = {
-    scenario.__name__: scenario for scenario in (offsets, shards, placement, delay, collation, join, stored, mariadb)
+    scenario.__name__: scenario
+    for scenario in (offsets, shards, placement, delay, collation, join, port, stored, mariadb)
 }
 
 

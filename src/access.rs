@@ -53,6 +53,7 @@ impl Users {
     pub fn authenticate(&self, name: Option<&str>, secret: &str) -> Option<Caller> {
         let offered = digest(&SHA256, secret.as_bytes());
         let matching = self.secrets.iter().filter(|(_, known)| known.as_ref().ct_eq(offered.as_ref()).into());
+        #[expect(clippy::double_ended_iterator_last, reason = "stopping at a match would show in the time taken")]
         let (user, _) = matching.last().filter(|(user, _)| name.is_none_or(|name| name == user))?;
         Some(Caller { name: Some(user.clone()), is_admin: self.admins.contains(user) })
     }

@@ -1,4 +1,4 @@
-"""Riffle over HTTP, with its default settings. Each kind of request has a broker of its own."""
+"""Riffle with its default settings. Each kind of request has a broker of its own."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import repeat
 
+import psycopg
+
 from harness import Json, RequestFailed, Riffle, rows
 
-from ..cluster import Cluster
 from ..measure import MAX_SAMPLES, Rows, TooSlow, Trial, median_ms
 from ..queries import PAGE_ROWS
 from .pager import Case, Pager
@@ -22,14 +23,22 @@ TIMEOUT_CODES = {250, 400}
 def first_jump(case: Case) -> Iterator[Pager]:
     """An exact page, just after a write on every shard, so that no remembered position can be used."""
     with _broker(case) as ask:
+        yield lambda offset: median_ms(_after_writes(case, partial(_rows, ask, offset=offset), offset), case.limits)
 
-        def trials(offset: int) -> Iterator[Trial]:
-            expected = case.reference.page(offset)
-            while True:
-                _write_on_every_shard(case.cluster)
-                yield partial(_rows, ask, offset=offset), expected
 
-        yield lambda offset: median_ms(trials(offset), case.limits)
+@contextmanager
+def first_jump_on_port(case: Case) -> Iterator[Pager]:
+    """The same as `first_jump`, over PostgreSQL's protocol."""
+    with (
+        Riffle.serve(case.cluster.urls(), pg_listen=True) as broker,
+        psycopg.connect(broker.pg_url(), autocommit=True) as connection,
+    ):
+
+        def page(offset: int) -> Rows:
+            return connection.execute(case.query.page_sql(offset)).fetchall()
+
+        page(0)
+        yield lambda offset: median_ms(_after_writes(case, partial(page, offset), offset), case.limits)
 
 
 @contextmanager
@@ -78,7 +87,10 @@ def _rows(ask: Callable[..., Json], **fields: Json) -> Rows:
         raise
 
 
-def _write_on_every_shard(cluster: Cluster) -> None:
-    for shard in cluster.shards:
-        shard.run("INSERT INTO orders VALUES (0, '2100-01-01', 0, 0, 'open', 'zzz')")
-        shard.run("DELETE FROM orders WHERE id = 0")
+def _after_writes(case: Case, request: Callable[[], Rows], offset: int) -> Iterator[Trial]:
+    expected = case.reference.page(offset)
+    while True:
+        for shard in case.cluster.shards:
+            shard.run("INSERT INTO orders VALUES (0, '2100-01-01', 0, 0, 'open', 'zzz')")
+            shard.run("DELETE FROM orders WHERE id = 0")
+        yield request, expected

@@ -1,6 +1,11 @@
 //! Real shards as the strategies see them.
 
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
 use async_trait::async_trait;
+use parking_lot::Mutex;
 
 use super::snapshot::Snapshot;
 use crate::Result;
@@ -9,22 +14,27 @@ use crate::page::{Cut, Key, Order, Source, Ties};
 use crate::plan::{Gap, Reading};
 use crate::row::{BatchStream, Cell};
 use crate::shard::Session;
-use crate::sql::Dialect;
+use crate::sql::{Dialect, Sample, Statement};
 
 /// MySQL sorts by a prefix of each value. This many bytes fit in it under any collation.
 const MYSQL_MAX_KEY_BYTES: usize = 16_000;
+/// About what a busy MySQL takes to number one row, on the way to a fence.
+const NUMBERING_TIME: Duration = Duration::from_micros(5);
+const TRIAL_HOPS: usize = 2;
 
 pub(super) struct Shards<'a> {
     snapshot: &'a Snapshot<'a>,
     pub reading: Reading<'a>,
     order: Order,
     is_reversed: bool,
+    /// By shard: its open cursor over the keys, and the last fence that this gave.
+    cursors: Mutex<HashMap<usize, (u64, Cut)>>,
 }
 
 impl<'a> Shards<'a> {
     pub fn new(snapshot: &'a Snapshot<'a>, reading: Reading<'a>, unique: bool, is_reversed: bool) -> Self {
         let keys = reading.key_columns.iter().map(|&(column, order, remote)| Key { column, order, remote }).collect();
-        Self { snapshot, reading, order: Order { keys, unique }, is_reversed }
+        Self { snapshot, reading, order: Order { keys, unique }, is_reversed, cursors: Mutex::default() }
     }
 
     /// Ties between shards are settled by their order, so reading backwards reverses that too.
@@ -34,6 +44,35 @@ impl<'a> Shards<'a> {
 
     fn session(&self, shard: usize) -> &Session {
         &self.snapshot.sessions[self.session_index(shard)]
+    }
+
+    async fn ask_fences(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Result<Vec<Cut>> {
+        let steps = self.cursor_steps(shard, from, stride, count);
+        let cursor = steps.as_ref().and_then(|steps| steps.sample).map(|sample| sample.cursor);
+        let statement = steps.unwrap_or_else(|| self.reading.fences(from.map(gap), stride, count));
+        let found = self.session(shard).fetch(statement).await?;
+        let width = self.order.keys.len();
+        let cut = |row: crate::row::Row<'_>| {
+            let nth = row.cells().nth(width).and_then(Cell::integer).unwrap_or(1);
+            Cut::after(&self.order, row.cells().take(width).map(Cell::to_value).collect(), nth as u64)
+        };
+        let cuts: Vec<Cut> = found.rows().map(cut).collect();
+        if let Some(open) = cursor.zip(cuts.last().cloned()).filter(|_| cuts.len() as u64 == count) {
+            self.cursors.lock().insert(shard, open);
+        }
+        Ok(cuts)
+    }
+
+    /// Opens a cursor, or reads on in one that stands at `from`, where that is the quickest way to fences.
+    fn cursor_steps(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Option<Statement> {
+        static CURSORS: AtomicU64 = AtomicU64::new(0);
+        let open = self.cursors.lock().remove(&shard);
+        let keys = self.reading.fence_cursor(stride)?;
+        let (cursor, statement) = match from {
+            None => (CURSORS.fetch_add(1, Relaxed), keys),
+            Some(from) => (open.filter(|(_, at)| at == from)?.0, Statement::default()),
+        };
+        Some(Statement { sample: Some(Sample { stride, count, cursor }), ..statement })
     }
 }
 
@@ -56,13 +95,23 @@ impl Source for Shards<'_> {
     }
 
     async fn fences(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Result<Vec<Cut>> {
-        let found = self.session(shard).fetch(self.reading.fences(from.map(gap), stride, count)).await?;
-        let width = self.order.keys.len();
-        let cut = |row: crate::row::Row<'_>| {
-            let nth = row.cells().nth(width).and_then(Cell::integer).unwrap_or(1);
-            Cut::after(&self.order, row.cells().take(width).map(Cell::to_value).collect(), nth as u64)
-        };
-        Ok(found.rows().map(cut).collect())
+        let mut cuts: Vec<Cut> = Vec::new();
+        let (hops, mut quickest) = (self.reading.hops_one_by_one(stride), Duration::MAX);
+        let worthwhile = NUMBERING_TIME.saturating_mul(stride.try_into().unwrap_or(u32::MAX));
+        while (cuts.len() as u64) < count {
+            // To a distant shard, a trip for each fence takes longer than numbering the rows.
+            let asked =
+                if hops && (cuts.len() < TRIAL_HOPS || quickest < worthwhile) { 1 } else { count - cuts.len() as u64 };
+            let started = Instant::now();
+            let found = self.ask_fences(shard, cuts.last().or(from), stride, asked).await?;
+            let has_ended = (found.len() as u64) < asked;
+            quickest = quickest.min(started.elapsed());
+            cuts.extend(found);
+            if has_ended {
+                break;
+            }
+        }
+        Ok(cuts)
     }
 
     async fn count(&self, shard: usize, from: Option<&Cut>, to: Option<&Cut>) -> Result<u64> {

@@ -138,7 +138,7 @@ fn place(placement: u8, rows: usize, shard_count: usize, tie_rows: usize) -> Vec
         let shard = match placement {
             0 => hash % shard_count,
             1 => row * shard_count / rows,
-            2 if hash % 5 > 0 => 0,
+            2 if !hash.is_multiple_of(5) => 0,
             2 => hash / 5 % shard_count.saturating_sub(1).max(1),
             _ => row / (1 + rows / 23) % shard_count,
         };

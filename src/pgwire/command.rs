@@ -98,7 +98,7 @@ impl Words<'_> {
 
     /// A name, a string or a number, as the text that it stands for.
     fn value(&mut self) -> Result<String> {
-        let sign = if self.take("-") { "-" } else { self.take("+").then_some("").unwrap_or_default() };
+        let sign = if !self.take("+") && self.take("-") { "-" } else { "" };
         let value = match self.rest.first().map(|lexeme| &lexeme.token) {
             Some(Token::Word(word)) if word.quote_style.is_some() => word.value.replace("\"\"", "\""),
             Some(Token::Word(word)) => word.value.to_ascii_lowercase(),

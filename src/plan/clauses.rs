@@ -5,11 +5,8 @@ use sqlparser::ast::*;
 use super::tree::{self, Col, unnested};
 
 pub(super) fn outputs(select: &Select) -> Vec<&Expr> {
-    let expr = |item| match item {
-        &SelectItem::ExprWithAlias { ref expr, .. } => Some(expr),
-        _ => None,
-    };
-    select.projection.iter().filter_map(expr).collect()
+    let items = select.projection.iter();
+    items.filter_map(|item| if let SelectItem::ExprWithAlias { expr, .. } = item { Some(expr) } else { None }).collect()
 }
 
 pub(super) fn output_aliases(body: &SetExpr) -> Vec<String> {
@@ -120,11 +117,10 @@ pub(super) fn conjuncts(condition: &Expr) -> Vec<&Expr> {
     if terms.len() > 1 && terms.iter().any(|term| has_loose_or(term)) {
         return vec![condition];
     }
-    let opened = |term| match term {
-        &Expr::Nested(ref inner) => conjuncts(inner),
-        _ => vec![term],
-    };
-    terms.into_iter().flat_map(opened).collect()
+    terms
+        .into_iter()
+        .flat_map(|term| if let Expr::Nested(inner) = term { conjuncts(inner) } else { vec![term] })
+        .collect()
 }
 
 /// Whether the printed term has an OR or XOR outside all parentheses and quotes.

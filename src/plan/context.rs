@@ -12,13 +12,15 @@ use super::unique::Reach;
 use super::{Facts, clauses};
 use crate::sql::{self, Dialect, Table, Volatility};
 
+type UniqueKey = Vec<Col>;
+
 pub(super) struct Context<'a> {
     pub dialect: Dialect,
     pub facts: &'a Facts<'a>,
     /// By their unique aliases.
     pub relations: HashMap<String, Relation<'a>>,
     /// The unique keys of derived tables, which would otherwise be worked out again at every level above them.
-    pub keys: RefCell<HashMap<(String, Reach), Vec<Vec<Col>>>>,
+    pub keys: RefCell<HashMap<(String, Reach), Vec<UniqueKey>>>,
 }
 
 #[derive(Clone, Debug)]

@@ -28,7 +28,7 @@ impl Batch {
         Self { cells, bytes, width: 0, rows: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, cell: Cell<'_>) {
         let start = self.bytes.len();
         let stored = cell.map(|bytes| {
@@ -98,7 +98,7 @@ pub(crate) struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn get(self, column: usize) -> Cell<'a> {
         self.cells[column].map(|span| &self.bytes[span.start..][..span.len as usize])
     }

@@ -29,7 +29,7 @@ pub(crate) type Cell<'a> = Datum<&'a [u8]>;
 pub(crate) type Value = Datum<Vec<u8>>;
 
 impl<B> Datum<B> {
-    #[inline]
+    #[inline(always)]
     pub fn map<'a, C>(&'a self, convert: impl FnOnce(&'a B) -> C) -> Datum<C> {
         match self {
             Self::Null => Datum::Null,

@@ -66,13 +66,21 @@ impl Dialect {
 pub(crate) struct Statement {
     pub text: String,
     pub params: Vec<Bound>,
-    /// Only every so many rows are wanted. For SQLite, where stepping over a row is cheaper than numbering it.
-    pub stride: Option<u64>,
+    pub sample: Option<Sample>,
+}
+
+/// Only every `stride`-th row is wanted, and `count` of those. Stepping over a row is cheaper than numbering it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sample {
+    pub stride: u64,
+    pub count: u64,
+    /// On PostgreSQL, names the statement's cursor. A statement with no text reads on from where that one stopped.
+    pub cursor: u64,
 }
 
 impl Statement {
     pub fn new(text: impl Into<String>, params: impl IntoIterator<Item = Value>) -> Self {
-        Self { text: text.into(), params: params.into_iter().map(Bound::Value).collect(), stride: None }
+        Self { text: text.into(), params: params.into_iter().map(Bound::Value).collect(), sample: None }
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use zstd::bulk::{Compressor, Decompressor};
+use zstd::zstd_safe::CParameter;
 
 use super::Metadata;
 use crate::{ErrorKind, Result};
@@ -18,8 +19,16 @@ const ZSTD_LEVEL: i32 = 1;
 
 thread_local! {
     static COMPRESSOR: RefCell<Compressor<'static>> =
-        RefCell::new(Compressor::new(ZSTD_LEVEL).expect("the level is valid"));
+        RefCell::new(compressor().expect("the parameters are valid"));
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+}
+
+/// Rows repeat only their near neighbours, so a small table of long matches is faster and compresses as well.
+fn compressor() -> std::io::Result<Compressor<'static>> {
+    let mut compressor = Compressor::new(ZSTD_LEVEL)?;
+    compressor.set_parameter(CParameter::HashLog(10))?;
+    compressor.set_parameter(CParameter::MinMatch(7))?;
+    Ok(compressor)
 }
 
 /// Rows on their way into the store.

@@ -8,6 +8,7 @@ import pytest
 from harness import rows
 
 from .cluster import STRATEGIES, assert_exact, assert_exact_but_for_ties, assert_pages, folded, refusal, walk
+from .shop import TYPES
 
 DEEP_ROWS = 9000
 BY_TOTAL = "SELECT id, total FROM orders ORDER BY total DESC, id"
@@ -192,3 +193,20 @@ def test_one_shard_pages_any_query(lab, cluster):
         "SELECT id FROM customers UNION SELECT score FROM notes ORDER BY 1",
     ):
         assert_exact(cluster, client, sql)
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mysql"])
+@pytest.mark.parametrize("direction", ["ASC", "DESC"])
+def test_fences_far_apart(cluster, client, direction):
+    """Only this deep does each fence get a statement of its own."""
+    table = f"words_{direction.lower()}"
+    cluster.run(f"CREATE TABLE {table} (id int PRIMARY KEY, word {TYPES[cluster.engine]['name']})")
+    words = (f"'{'aBé'[n % 3]}{n * 7 % 9973}'" if n % 50 else "NULL" for n in range(60_000))
+    cluster.insert(table, ((min(n % 7, 2), f"{n}, {word}") for n, word in enumerate(words)))
+    analyze = "VACUUM ANALYZE" if cluster.engine == "postgres" else "ANALYZE TABLE"
+    cluster.run(f"CREATE INDEX by_{table} ON {table} (word, id)", f"{analyze} {table}")
+    mark = "$1" if cluster.engine == "postgres" else "?"
+    sql = f"SELECT * FROM {table} WHERE id + 1 <> {mark} ORDER BY word {direction}, id {direction}"
+    for skipped, offset in enumerate((50_000, 55_555, 59_990, 95_000)):
+        expected = cluster.expected(f"{sql} LIMIT 20 OFFSET {offset}", [skipped]).rows
+        assert rows(client.page(sql, offset=offset, numRows=20, params=[skipped])) == expected

@@ -59,10 +59,10 @@ impl Context<'_> {
             }
             _ => false,
         };
-        self.volatility(query) != Volatility::Random
-            && !matches!(select.distinct, Some(Distinct::On(_)))
-            && !(clauses::is_limited(query) && leaves_ties(&clauses::sort_exprs(&select)))
-            && !tree::any(&select, is_arbitrary)
+        let picks_among_ties = matches!(select.distinct, Some(Distinct::On(_)))
+            || (clauses::is_limited(query) && leaves_ties(&clauses::sort_exprs(&select)))
+            || tree::any(&select, is_arbitrary);
+        !picks_among_ties && self.volatility(query) != Volatility::Random
     }
 
     /// In a filter, `x IN (...)` need only be right about when it is true.

@@ -5,10 +5,12 @@ use super::rows::{Reading, carried_key};
 use super::{Writer, column_list, order_list};
 use crate::plan::order::SortKey;
 use crate::row::{Cell, Value};
-use crate::sql::{Access, Bound, Dialect, Statement, array_literal, column_name};
+use crate::sql::{Access, Bound, Dialect, Sample, Sorting, Statement, array_literal, column_name};
 
 /// Each nullable key doubles the cases of a hop.
 const MOST_NULLABLE_HOP_KEYS: usize = 2;
+/// Closer fences are not worth a statement each.
+const LEAST_STRIDE_OF_A_STATEMENT: u64 = 256;
 const MOST_COUNTED_CASES: usize = 36;
 
 impl Reading<'_> {
@@ -19,12 +21,9 @@ impl Reading<'_> {
         let cases = self.after(&mut writer, from);
         let skipped = from.and_then(|gap| gap.ties).unwrap_or(0);
         let walked = Some(stride.saturating_mul(count).saturating_add(skipped));
-        let carried =
-            self.rows.key_types.iter().enumerate().map(|(index, ty)| carried_key(dialect, &column_name(index), ty));
-        let carried = carried.collect::<Vec<_>>().join(", ");
-        let can_hop = self.rows.access == Access::Index
-            && ordered.wanted_index.is_some()
-            && self.keys.iter().filter(|key| key.nullable).count() <= MOST_NULLABLE_HOP_KEYS;
+        let carried = self.carried_keys();
+        let can_hop =
+            self.walks_one_index() && self.keys.iter().filter(|key| key.nullable).count() <= MOST_NULLABLE_HOP_KEYS;
         let template = match dialect {
             _ if ordered.unique && count == 1 => {
                 format!(
@@ -34,7 +33,7 @@ impl Reading<'_> {
             }
             Dialect::Sqlite if ordered.unique => {
                 let template = self.key_select(&mut writer, &cases, walked, 0);
-                return Statement { stride: Some(stride), ..writer.statement(&template) };
+                return Statement { sample: Some(Sample { stride, count, cursor: 0 }), ..writer.statement(&template) };
             }
             // OFFSET passes over index entries far faster than a window function numbers them.
             Dialect::Postgres if can_hop => {
@@ -78,6 +77,34 @@ impl Reading<'_> {
             }
         };
         writer.statement(&template)
+    }
+
+    /// All the keys from the first, if a cursor over them finds fences faster than hops do.
+    ///
+    /// After a key, PostgreSQL compares each index entry with it, and in a locale that costs several times the walk.
+    pub fn fence_cursor(&self, stride: u64) -> Option<Statement> {
+        let is_dear = self.rows.key_types.iter().any(|ty| ty.sorting == Sorting::Shard);
+        let pays = self.inputs.dialect == Dialect::Postgres && is_dear && stride >= LEAST_STRIDE_OF_A_STATEMENT;
+        (pays && self.walks_one_index()).then(|| {
+            let mut writer = Writer::new(self.inputs);
+            let keys = self.key_select(&mut writer, &[Vec::new()], None, 0);
+            writer.statement(&format!("SELECT {} FROM ({keys}) riffle_keys", self.carried_keys()))
+        })
+    }
+
+    /// Whether a statement for each fence is less work for the shard. MySQL numbers rows in a temporary table, and cannot
+    /// hop within one statement.
+    pub fn hops_one_by_one(&self, stride: u64) -> bool {
+        self.inputs.dialect == Dialect::MySql && stride >= LEAST_STRIDE_OF_A_STATEMENT && self.walks_one_index()
+    }
+
+    fn walks_one_index(&self) -> bool {
+        self.rows.access == Access::Index && self.rows.ordered.wanted_index.is_some()
+    }
+
+    fn carried_keys(&self) -> String {
+        let carried = |(index, ty)| carried_key(self.inputs.dialect, &column_name(index), ty);
+        self.rows.key_types.iter().enumerate().map(carried).collect::<Vec<_>>().join(", ")
     }
 
     /// Gives rows that add up to the count between two gaps, where each gap is taken to lie before all its ties.
@@ -128,6 +155,6 @@ impl Reading<'_> {
             "SELECT dense_rank() OVER (ORDER BY CAST(item AS {}){collate}) FROM {source} ORDER BY place",
             ty.cast
         );
-        Statement { text, params: vec![param], stride: None }
+        Statement { text, params: vec![param], sample: None }
     }
 }

@@ -3,6 +3,7 @@
 
 mod catalog;
 mod connect;
+mod cursor;
 mod decode;
 mod explain;
 mod types;
@@ -100,6 +101,10 @@ impl Connection for Link {
     }
 
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
+        if let Some(sample) = statement.sample {
+            outlet.send(&mut cursor::sample(self, statement, sample).await?).await;
+            return Ok(());
+        }
         let (mut rows, mut batch) = (pin!(self.start(&statement).await?), Batch::default());
         drop(statement);
         let mut wanted = true;

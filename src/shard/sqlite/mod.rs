@@ -183,7 +183,7 @@ fn read(database: &Database, statement: &Statement, mut hand_on: impl FnMut(&mut
     if !prepared.readonly() {
         fail!(NotReadOnly, "the statement writes, and Riffle only reads");
     }
-    let (width, stride) = (prepared.column_count(), statement.stride.unwrap_or(1));
+    let (width, stride) = (prepared.column_count(), statement.sample.map_or(1, |sample| sample.stride));
     let mut rows = prepared.query(params(statement)).map_err(failure)?;
     let (mut batch, mut passed) = (Batch::default(), 0);
     while let Some(row) = rows.next().map_err(failure)? {
