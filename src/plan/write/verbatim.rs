@@ -20,7 +20,8 @@ pub(crate) struct Verbatim {
     is_grouped: bool,
     /// It has a LIMIT that Riffle could not read.
     is_limited: bool,
-    has_star: bool,
+    /// Pinot takes no position in the ORDER BY of a `*` or a DISTINCT.
+    sorts_by_name: bool,
 }
 
 impl Verbatim {
@@ -35,7 +36,7 @@ impl Verbatim {
             is_limited: [Keyword::LIMIT, Keyword::OFFSET, Keyword::FETCH]
                 .into_iter()
                 .any(|clause| text.has_clause(clause)),
-            has_star: text.has_star(),
+            sorts_by_name: text.has_star() || text.has_clause(Keyword::DISTINCT),
         }
     }
 
@@ -83,7 +84,7 @@ impl Verbatim {
                 );
             }
             let key = |(index, ty): (usize, &Type)| {
-                if self.has_star { Dialect::Pinot.quote(&ty.column.name) } else { (index + 1).to_string() }
+                if self.sorts_by_name { Dialect::Pinot.quote(&ty.column.name) } else { (index + 1).to_string() }
             };
             let keys: Vec<String> = self.types.iter().enumerate().map(key).collect();
             template.extend(
