@@ -14,7 +14,7 @@ use crate::error::fail;
 use crate::plan::{Finish, Form, PartSource, Selection};
 use crate::row::{Batch, Row};
 use crate::settings::keys;
-use crate::sql::{Dialect, Type};
+use crate::sql::Type;
 use crate::{ErrorKind, Result, Settings};
 
 /// What a query may still gather.
@@ -45,12 +45,6 @@ impl Budget<'_> {
 
 impl Run<'_> {
     pub async fn finish(&self, finish: &Finish, range: &Range, sink: &mut dyn Sink) -> Result<Found> {
-        let is_mysql = self.inputs.dialect == Dialect::MySql && !self.inputs.is_mariadb;
-        // Some such queries lose rows on MySQL 9.6, and an error is better than a wrong page.
-        if is_mysql && self.prepared.plan.shape == "gather" && !finish.parts.is_empty() {
-            let reason = self.prepared.plan.reason;
-            fail!(Unsupported, "on MySQL, Riffle cannot answer this query exactly, because {reason}");
-        }
         let mut recalled = self.recall(!finish.parts.is_empty()).await?;
         let parts = match &recalled.known.parts {
             Some(parts) => parts.clone(),

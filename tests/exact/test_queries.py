@@ -79,6 +79,7 @@ EVERYWHERE = [
     "SELECT c.*, count(o.id) FROM customers c LEFT JOIN orders o ON o.id = c.score GROUP BY c.id ORDER BY c.id",
     "SELECT count(*) FROM (SELECT 1 FROM orders LIMIT 10) few",
     "SELECT count(*) FROM orders, products",
+    "SELECT id FROM orders WHERE EXISTS (SELECT 1 FROM items) ORDER BY id",
     "SELECT id % 2 AS customer_id, count(*) FROM orders GROUP BY (customer_id), 1 ORDER BY 1, 2",
     "SELECT DISTINCT LOWER(status) FROM orders ORDER BY lower(status)",
     "SELECT id, TRIM(status) FROM trimmed ORDER BY id",

@@ -10,6 +10,7 @@ use crate::{ErrorKind, Result};
 /// A statement takes at most 65,535 parameters.
 const VALUES_PER_INSERT: usize = 30_000;
 const INDEXED_CHARS: i32 = 100;
+const RESTORE_PARALLEL_SCANS: &str = "; SET innodb_parallel_read_threads = DEFAULT";
 
 pub(super) async fn create(link: &mut Link, stage: &Stage) -> Result<()> {
     let index = |at: &usize| match &stage.types[*at] {
@@ -36,6 +37,11 @@ pub(super) async fn create(link: &mut Link, stage: &Stage) -> Result<()> {
 
 /// Inserts a batch at a time, which stays far below `max_allowed_packet`.
 pub(super) async fn fill(link: &mut Link, stage: &Stage, batches: &[Batch]) -> Result<()> {
+    // MySQL's parallel scan, which serves `count(*)`, misses rows that a read-only snapshot has inserted itself.
+    if !link.is_mariadb && !link.undo.contains(RESTORE_PARALLEL_SCANS) {
+        link.conn.query_drop("SET innodb_parallel_read_threads = 1").await.map_err(failure)?;
+        link.undo += RESTORE_PARALLEL_SCANS;
+    }
     let width = stage.types.len();
     let placeholders = format!("({})", vec!["?"; width].join(","));
     for batch in batches {
