@@ -14,6 +14,9 @@ use crate::sql::{self, Dialect, Table, Volatility};
 
 type UniqueKey = Vec<Col>;
 
+/// The class of every integer type.
+pub(super) const INTEGERS: &str = "integer";
+
 pub(super) struct Context<'a> {
     pub dialect: Dialect,
     pub facts: &'a Facts<'a>,
@@ -74,6 +77,10 @@ impl Context<'_> {
 
     pub fn are_alike(&self, a: &Col, b: &Col) -> bool {
         self.class(a).is_some() && self.class(a) == self.class(b)
+    }
+
+    pub fn is_integer(&self, col: &Col) -> bool {
+        self.class(col) == Some(INTEGERS)
     }
 
     pub fn is_never_null(&self, col: &Col) -> bool {

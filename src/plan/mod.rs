@@ -25,7 +25,6 @@ mod write;
 use context::Context;
 pub(crate) use context::names_the_clock;
 pub(crate) use layout::Layout;
-use split::Splitter;
 use spread::Spread;
 use sqlparser::ast::{Expr, Function, FunctionArguments, Query, Select, SetExpr, WindowType};
 pub(crate) use text::{Limits, Text, Window};
@@ -164,10 +163,7 @@ fn split(text: &Text, facts: &Facts<'_>, is_ambitious: bool) -> Result<Plan> {
         Err(reason) => reason,
     };
     let order = context.order_outputs(&mut query, facts.columns, unique::Reach::AllShards)?;
-    let mut splitter = Splitter::new(&mut context, is_ambitious);
-    splitter.query(&mut query);
-    splitter.choose_indexes(&query);
-    let parts = splitter.parts;
+    let parts = split::split(&mut context, &mut query, is_ambitious);
     // The splitter is meant to leave none. One that it missed would be read from a single shard.
     if context.reads_sharded_table(&query) {
         fail!(Unsupported, "Riffle cannot split this query: {reason}");

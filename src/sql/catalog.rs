@@ -30,6 +30,8 @@ pub(crate) struct Catalog {
     pub functions: BTreeMap<String, Function>,
     /// The shards are MariaDB, not MySQL.
     pub mariadb: bool,
+    /// If the server rounds a quotient at once, as MySQL 9 does, how many more digits it has than its dividend.
+    pub rounded_quotient_digits: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -56,9 +56,21 @@ NARROW = [
     "AND product_id > (SELECT id FROM products WHERE id > 1 LIMIT 1) ORDER BY 1",
     "SELECT o.id FROM notes n JOIN customers c ON c.id = n.customer_id JOIN orders o ON o.customer_id = n.customer_id "
     "WHERE n.score = 99 OR n.customer_id < 5 ORDER BY 1",
+    "SELECT status, round(avg(total), 2) FROM orders GROUP BY status HAVING avg(total) > 11 ORDER BY 1",
+    "SELECT p.id, count(i.id), count(*), sum(qty), avg(qty) FROM products p "
+    "LEFT JOIN items i ON i.product_id = p.id AND i.qty > 2 AND i.id > 30 GROUP BY p.id ORDER BY 1",
+    "SELECT p.id, count(i.id) FROM products p LEFT JOIN items i ON i.product_id = p.id GROUP BY p.id ORDER BY 1",
+    "SELECT id, (SELECT sum(qty) FROM items WHERE product_id = p.id) FROM products p ORDER BY 1",
+    "SELECT id FROM products p WHERE NOT EXISTS (SELECT * FROM items WHERE product_id = p.id) OR id > 4 ORDER BY 1",
+    "SELECT id FROM products WHERE id IN (SELECT product_id FROM items) ORDER BY 1",
+    "SELECT count(*) FROM items WHERE qty IN (SELECT id FROM customers WHERE id < 3)",
+    "SELECT c.name, max(i.id) FROM customers c JOIN items i ON i.qty = c.id GROUP BY c.name ORDER BY 1",
 ]
 
 EVERYWHERE = [
+    "SELECT p.id, sum(coalesce(i.qty, 9)) FROM products p LEFT JOIN items i ON i.qty = p.id GROUP BY p.id ORDER BY 1",
+    "SELECT i.qty, sum(p.price), count(*) FROM products p LEFT JOIN items i ON i.qty = p.id GROUP BY 1 ORDER BY 1",
+    "SELECT id, (SELECT count(*) FROM visits v WHERE v.nick = c.nick AND v.score = c.score) FROM customers c ORDER BY 1",
     "SELECT * FROM orders JOIN items USING (id) ORDER BY id",
     "SELECT * FROM customers NATURAL LEFT JOIN (SELECT id, qty FROM items WHERE qty > 1) i ORDER BY id",
     "SELECT * FROM items RIGHT JOIN customers USING (id) ORDER BY id",
@@ -143,6 +155,9 @@ DIALECTS = {
         "SELECT count(DISTINCT status, placed), sum(total / 3), avg(id / 7) FROM orders",
         "SELECT id, total * 2 AS twice FROM orders HAVING twice > 5 ORDER BY id",
         "SELECT id FROM orders ORDER BY total / 7, id",
+        "SELECT avg(total) * 1000000000, avg(weight) * 3 FROM orders",
+        "SELECT count(*), round(avg(total), 2), coalesce(avg(id), 0) FROM orders HAVING avg(total) > 17.303571",
+        "SELECT id FROM orders WHERE id < 4 AND 17.3035714 < (SELECT avg(total) FROM orders) ORDER BY id",
         "SELECT id FROM orders ORDER BY id / 30000 DESC, id",
         "SELECT id, \"a\\\"b\", 'c\\'d', x'41', 0x42, _latin1'e' FROM orders ORDER BY id",
         "SELECT id FROM customers ORDER BY BINARY nick, name COLLATE utf8mb4_unicode_ci, id",
@@ -263,6 +278,14 @@ def frugal(lab, cluster):
 @pytest.mark.parametrize("sql", NARROW)
 def test_only_the_needed_rows_are_gathered(cluster, frugal, sql):
     assert_exact(cluster, frugal, sql)
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_a_correlated_subquery_looks_gathered_rows_up(cluster, client):
+    sql = "SELECT id, (SELECT id FROM items WHERE qty = o.customer_id ORDER BY id DESC LIMIT 1) FROM orders o ORDER BY 1"
+    assert_exact(cluster, client, sql)
+    finish = client.post("/query/explain", {"sql": sql})["statements"][-1]["sql"]
+    assert "jsonb_object_agg" in finish
 
 
 def test_too_many_rows_to_gather_are_refused_with_advice(frugal):

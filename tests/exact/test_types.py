@@ -166,6 +166,8 @@ def test_a_type_that_sorts(cluster, client, type_name, values):
         f"SELECT min(id), count(*) FROM {table} GROUP BY v ORDER BY v DESC",
         f"SELECT id, v, rank() OVER (ORDER BY v) FROM {table} ORDER BY id",
         f"SELECT a.id, b.v FROM {table} a JOIN {table} b ON a.v = b.v WHERE a.id < 60 ORDER BY a.id, b.id",
+        f"SELECT id, (SELECT max(b.id - a.id) FROM {table} b WHERE b.v = a.v) FROM {table} a ORDER BY id",
+        f"SELECT a.id, count(*) FROM {table} a LEFT JOIN {table} b ON a.v = b.v GROUP BY a.id ORDER BY a.id",
     ):
         assert client.sql(sql)["resultTable"]["rows"] == exact(cluster, sql), sql
 

@@ -163,7 +163,9 @@ fn field(dialect: Dialect, column: &TableColumn) -> Field {
     let TableColumn { name, type_name, collation, not_null, hidden } = column;
     let class = match type_name.to_lowercase().split(['(', ' ']).next().unwrap_or_default() {
         _ if type_name.contains('[') => format!("{type_name} {collation}"),
-        "tinyint" | "smallint" | "mediumint" | "int" | "integer" | "bigint" => "integer".to_owned(),
+        "tinyint" | "smallint" | "mediumint" | "int" | "integer" | "bigint" => {
+            crate::plan::context::INTEGERS.to_owned()
+        }
         "text" | "varchar" => format!("text {collation}"),
         "character" if type_name.starts_with("character varying") => format!("text {collation}"),
         _ => format!("{type_name} {collation}"),

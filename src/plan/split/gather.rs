@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use sqlparser::ast::*;
 
+use super::condense::Condensed;
 use super::{Splitter, part_table};
 use crate::plan::clauses::{self, Keeps};
 use crate::plan::tree::{self, Col, unnested};
@@ -14,12 +15,23 @@ use crate::sql::Volatility;
 const MOST_NARROWINGS: usize = 4;
 
 /// Relations that are fetched together, as one part.
-struct Unit {
-    name: String,
-    from: Vec<TableWithJoins>,
-    filters: Vec<Expr>,
+#[derive(Default)]
+pub(super) struct Unit {
+    pub name: String,
+    pub from: Vec<TableWithJoins>,
+    pub filters: Vec<Expr>,
+    pub is_optional: bool,
     /// Conditions that its rows must meet, but that read other relations too.
     links: Vec<Expr>,
+}
+
+impl Unit {
+    /// Its FROM and WHERE clauses.
+    pub fn rest(&self) -> String {
+        let from: Vec<String> = self.from.iter().map(ToString::to_string).collect();
+        let filter = clauses::conjunction(self.filters.iter().cloned());
+        format!("FROM {} WHERE {}", from.join(", "), filter.unwrap_or_else(|| tree::verbatim("1 = 1")))
+    }
 }
 
 impl Splitter<'_, '_> {
@@ -42,27 +54,33 @@ impl Splitter<'_, '_> {
         // A filter on a relation that an outer join fills with NULLs must see those NULLs.
         let has_outer_joins = !clauses::leaves_and_joins(&select.from).1.is_empty();
         for unit in &mut units {
-            let is_optional =
+            unit.is_optional =
                 has_outer_joins && clauses::leaf_ids(&unit.from).iter().any(|id| self.context.relations[id].optional);
-            if !is_optional {
+            if !unit.is_optional {
                 let local = self.local_filters(&unit.from, &terms);
                 terms.retain(|term| !local.contains(term));
                 unit.filters.extend(local);
             }
         }
         for term in &mut terms {
-            if let Expr::In { target: InTarget::Subquery(query), .. } = term
-                && tree::free_columns(query).is_empty()
+            if matches!(term, Expr::In { target: InTarget::Subquery(query), .. } if tree::free_columns(query).is_empty())
             {
-                self.query(query);
+                self.ignore_repeats(term);
+                if let Expr::In { target: InTarget::Subquery(query), .. } = term {
+                    self.query(query);
+                }
             }
         }
         select.selection = clauses::conjunction(terms.iter().cloned());
         // Filtered parts are likely the small ones, whose keys can narrow the others.
         units.sort_by_key(|unit| unit.filters.is_empty());
+        let mut may_condense = self.is_ambitious;
         for mut unit in units {
             unit.links.extend(terms.iter().cloned());
-            self.fetch(select, unit);
+            match may_condense.then(|| self.condense(select, &unit)).flatten() {
+                Some(condensed) => may_condense = condensed == Condensed::Keys,
+                None => self.fetch(select, &unit),
+            }
         }
     }
 
@@ -79,7 +97,7 @@ impl Splitter<'_, '_> {
             .filter(|placed| placed.groups.len() == 1)?;
         let name = self.next_name();
         let from = std::mem::replace(&mut select.from, vec![tree::alone(part_table(&name))]);
-        Some(Unit { name, from, filters: Vec::new(), links: Vec::new() })
+        Some(Unit { name, from, ..Unit::default() })
     }
 
     /// Whether a derived table would lose its order, or some digits, if it were fetched as it is.
@@ -134,7 +152,7 @@ impl Splitter<'_, '_> {
                         .find(|members| members.contains(&id))
                         .unwrap_or_default(),
                 );
-                units.push(Unit { name, from: vec![leaf], filters: Vec::new(), links: Vec::new() });
+                units.push(Unit { name, from: vec![leaf], ..Unit::default() });
             }
         }
         for (unit, members) in units.iter_mut().zip(members) {
@@ -176,7 +194,7 @@ impl Splitter<'_, '_> {
                     .iter()
                     .filter(|(joined, (keeps, _))| *joined == id && matches!(keeps, Keeps::Neither | Keeps::Left));
                 let links: Vec<Expr> = own.flat_map(|(_, (_, on))| on.clone()).collect();
-                units.push(Unit { name, filters: self.local_filters(&from, &links), from, links });
+                units.push(Unit { name, filters: self.local_filters(&from, &links), from, links, is_optional: false });
             }
         }
         units
@@ -193,25 +211,26 @@ impl Splitter<'_, '_> {
         own.into_iter().filter(|term| self.context.check_filter(term, &pins).is_ok()).cloned().collect()
     }
 
-    fn fetch(&mut self, select: &mut Select, unit: Unit) {
+    fn fetch(&mut self, select: &mut Select, unit: &Unit) {
         let ids = clauses::leaf_ids(&unit.from);
         let needed: Vec<Col> =
             tree::free_columns(select).into_iter().filter(|col| ids.contains(&col.relation)).collect();
-        let narrowings: Vec<Narrowing> =
-            unit.links.iter().filter_map(|link| self.narrowing(link, &ids)).take(MOST_NARROWINGS).collect();
         let mut columns: Vec<String> = needed.iter().map(|col| col.value().to_string()).collect();
         let mut originals: Vec<Option<Col>> = needed.iter().cloned().map(Some).collect();
         if needed.is_empty() {
             columns.push("1".to_owned());
             originals.push(None);
         }
-        let from: Vec<String> = unit.from.iter().map(ToString::to_string).collect();
-        let filter = clauses::conjunction(unit.filters).map_or_else(|| "1 = 1".to_owned(), |filter| filter.to_string());
-        let rest = format!("FROM {} WHERE {filter}", from.join(", "));
-        let part = self.parts.len();
+        let (part, rest, narrowings) = (self.parts.len(), unit.rest(), self.narrowings(unit));
         let replacements = self.add_part(
             &unit.name,
-            PartSource::Scatter(Scatter { shapes: columns.clone(), columns, rest, narrowings }),
+            PartSource::Scatter(Scatter {
+                shapes: columns.clone(),
+                columns,
+                rest,
+                narrowings,
+                grouping: String::new(),
+            }),
             &originals,
         );
         self.origins.extend(needed.iter().cloned().enumerate().map(|(index, col)| (col, (part, index))));
@@ -222,6 +241,11 @@ impl Splitter<'_, '_> {
                 *expr = replacements[index].expr();
             }
         });
+    }
+
+    pub(super) fn narrowings(&self, unit: &Unit) -> Vec<Narrowing> {
+        let ids = clauses::leaf_ids(&unit.from);
+        unit.links.iter().filter_map(|link| self.narrowing(link, &ids)).take(MOST_NARROWINGS).collect()
     }
 
     /// A column of these relations that must equal some value of an earlier part.

@@ -8,11 +8,16 @@
 //! on one shard:             SELECT ... FROM part_1, part_2 WHERE part_2.id = part_1.seller
 //! ```
 
+mod access;
+mod condense;
 mod gather;
 mod groups;
+mod means;
+mod partials;
 
 use std::collections::HashMap;
 
+use partials::{Partial, Partials};
 use sqlparser::ast::*;
 
 use super::context::{Context, Field, Home, Relation};
@@ -23,12 +28,13 @@ use super::write::{Part, PartSource, Rows, marker};
 use super::{clauses, order};
 use crate::sql::{Volatility, column_name};
 
-pub(super) struct Splitter<'s, 'a> {
+struct Splitter<'s, 'a> {
     context: &'s mut Context<'a>,
     /// If not, only tables' rows are gathered, which always works.
     is_ambitious: bool,
+    splits_means: bool,
     /// In the order in which they must be fetched.
-    pub parts: Vec<Part>,
+    parts: Vec<Part>,
     named: usize,
     /// For a column whose values are all among those of a part's column, that part and column.
     origins: HashMap<Col, (usize, usize)>,
@@ -43,12 +49,18 @@ fn part_table(name: &str) -> TableFactor {
     factor
 }
 
-impl<'s, 'a> Splitter<'s, 'a> {
-    pub fn new(context: &'s mut Context<'a>, is_ambitious: bool) -> Self {
-        Self { context, is_ambitious, parts: Vec::new(), named: 0, origins: HashMap::new() }
-    }
+/// Makes the query read parts in place of sharded tables, and gives those.
+pub(super) fn split(context: &mut Context<'_>, query: &mut Query, is_ambitious: bool) -> Vec<Part> {
+    let splits_means = is_ambitious && means::prepare(context, query);
+    let mut splitter =
+        Splitter { context, is_ambitious, splits_means, parts: Vec::new(), named: 0, origins: HashMap::new() };
+    splitter.query(query);
+    splitter.choose_access(query);
+    splitter.parts
+}
 
-    pub fn query(&mut self, query: &mut Query) {
+impl Splitter<'_, '_> {
+    fn query(&mut self, query: &mut Query) {
         if !self.context.reads_sharded_table(query) || self.page(query) {
             return;
         }
@@ -93,9 +105,13 @@ impl<'s, 'a> Splitter<'s, 'a> {
     }
 
     fn subqueries(&mut self, node: &mut impl VisitMut) {
-        tree::rewrite(node, |expr, depth| match expr {
-            Expr::Exists { subquery, .. } if depth == 0 => self.exists(subquery),
-            _ => {}
+        tree::rewrite(node, |expr, depth| {
+            if depth == 0 {
+                if let Expr::Exists { subquery, .. } = expr {
+                    self.exists(subquery);
+                }
+                self.ignore_repeats(expr);
+            }
         });
         tree::rewrite_subqueries(node, |query| self.query(query));
     }
@@ -184,13 +200,15 @@ impl<'s, 'a> Splitter<'s, 'a> {
         columns
     }
 
-    /// Marks the parts' columns that the finishing query joins on.
-    pub fn choose_indexes(&mut self, query: &Query) {
-        tree::walk(query, |expr, _| {
-            let columns = clauses::equated_columns(expr).into_iter().flat_map(<[Col; 2]>::from);
-            for (part, column) in columns.filter_map(|col| self.origins.get(&col).copied()) {
-                self.parts[part].indexed.insert(column);
-            }
-        });
+    fn new_partials(&self, name: &str, sums_distinct: bool) -> Partials<'_, '_> {
+        let (context, name, part) = (&*self.context, name.to_owned(), self.parts.len());
+        Partials { context, name, part, sums_distinct, splits_means: self.splits_means, columns: Vec::new() }
+    }
+
+    fn add_partials(&mut self, name: &str, source: PartSource, columns: &[Partial]) -> &mut Part {
+        self.add_part(name, source, &columns.iter().map(|column| Col::of(&column.expr)).collect::<Vec<_>>());
+        let part = self.parts.last_mut().expect("one was just added");
+        part.has_partials = true;
+        part
     }
 }

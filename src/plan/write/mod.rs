@@ -2,6 +2,7 @@
 
 mod finish;
 pub(super) mod marker;
+mod part;
 mod predicate;
 mod probe;
 mod rows;
@@ -10,7 +11,8 @@ mod verbatim;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(crate) use finish::{Finish, Narrowing, Part, PartSource, Scatter};
+pub(crate) use finish::Finish;
+pub(crate) use part::{Narrowing, Part, PartSource, Scatter};
 pub(crate) use predicate::Gap;
 pub(crate) use rows::{Reading, Rows};
 pub(crate) use verbatim::Verbatim;
@@ -90,6 +92,10 @@ impl<'a> Writer<'a> {
             // As a string, it would have to be valid in the connection's character set.
             (Dialect::MySql, Cell::Bytes(bytes)) => {
                 format!("UNHEX({})", self.bind(Bound::Value(Value::text(hex::encode(bytes)))))
+            }
+            // MySQL reads a bare parameter as a time of day, so 100 hours would be none.
+            (Dialect::MySql, _) if ty.column.native_type == "time" => {
+                format!("CAST(CAST({} AS CHAR) AS {})", self.bind(Bound::Value(cell.to_value())), ty.cast)
             }
             (Dialect::MySql, _) if !needs_cast || ty.cast.is_empty() => self.bind(Bound::Value(cell.to_value())),
             (Dialect::Sqlite, _) => self.bind(Bound::Value(cell.to_value())),

@@ -62,9 +62,14 @@ const SERVER_STATE: [&str; 12] = [
     "default",
 ];
 
+const HOME_AND_DIVISION: &str =
+    "SELECT DATABASE(), CASE WHEN LENGTH(TRIM(TRAILING '0' FROM CAST(1 / 3 AS DECIMAL(65, 30))))
+    = 2 + @@div_precision_increment THEN CAST(@@div_precision_increment AS SIGNED) END";
+
 pub(super) async fn read(link: &mut Link, names: &Names) -> Result<Catalog> {
-    let mut catalog = Catalog { mariadb: link.is_mariadb, ..Catalog::default() };
-    let home = link.query(&Statement::new("SELECT DATABASE()", [])).await?.row(0).string(0);
+    let server = link.query(&Statement::new(HOME_AND_DIVISION, [])).await?;
+    let (home, digits) = (server.row(0).string(0), server.row(0).get(1).integer().map(i64::unsigned_abs));
+    let mut catalog = Catalog { mariadb: link.is_mariadb, rounded_quotient_digits: digits, ..Catalog::default() };
     for name in &names.tables {
         catalog.tables.extend(table(link, name, &home).await?.map(|table| (name.clone(), table)));
     }
@@ -73,7 +78,9 @@ pub(super) async fn read(link: &mut Link, names: &Names) -> Result<Catalog> {
     }
     let stored = "SELECT LOWER(routine_name) FROM information_schema.routines WHERE routine_type = 'FUNCTION' AND routine_schema <> 'sys'";
     let stored: Vec<String> = link.query(&Statement::new(stored, [])).await?.rows().map(|row| row.string(0)).collect();
-    for name in &names.functions {
+    // The planner may write a mean as a sum over a count.
+    let implied = ["sum", "count"].map(String::from).into_iter().filter(|_| names.functions.contains("avg"));
+    for name in &names.functions.iter().cloned().chain(implied).collect::<Vec<_>>() {
         let user_defined = stored.contains(name);
         let volatility = match name.as_str() {
             name if user_defined || SERVER_STATE.contains(&name) => Volatility::ShardLocal,

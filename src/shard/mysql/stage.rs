@@ -1,10 +1,13 @@
 //! Temporary tables for gathered rows. Unlike a derived table, they keep ENUM order and can be indexed.
 
+use std::collections::HashMap;
+
+use mysql_async::Value;
 use mysql_async::prelude::Queryable;
 
 use super::{Link, failure, params, types};
-use crate::row::Batch;
-use crate::sql::{Stage, column_name};
+use crate::row::{Batch, Cell};
+use crate::sql::{Stage, Type, column_name};
 use crate::{ErrorKind, Result};
 
 /// A statement takes at most 65,535 parameters.
@@ -43,16 +46,38 @@ pub(super) async fn fill(link: &mut Link, stage: &Stage, batches: &[Batch]) -> R
         link.undo += RESTORE_PARALLEL_SCANS;
     }
     let width = stage.types.len();
-    let placeholders = format!("({})", vec!["?"; width].join(","));
+    let placeholders = format!("({})", stage.types.iter().map(placeholder).collect::<Vec<_>>().join(","));
+    let mut inserts = HashMap::new();
     for batch in batches {
         let mut rows = batch.rows();
         while rows.len() > 0 {
             // Few different sizes, so that the statements stay prepared.
             let count = 1 << rows.len().min(VALUES_PER_INSERT / width).ilog2();
-            let values = rows.by_ref().take(count).flat_map(|row| row.cells().take(width)).map(types::bound);
+            let values = rows.by_ref().take(count).flat_map(|row| row.cells().zip(&stage.types)).map(value);
             let text = format!("INSERT INTO {} VALUES {}", stage.name, vec![placeholders.as_str(); count].join(","));
-            link.conn.exec_drop(text, values.collect::<Vec<_>>()).await.map_err(failure)?;
+            let insert = link.conn.prep(text).await.map_err(failure)?;
+            link.conn.exec_drop(&insert, values.collect::<Vec<_>>()).await.map_err(failure)?;
+            inserts.insert(count, insert);
         }
     }
+    // Left prepared, they would give these columns' types to the values of the next table of this name.
+    for insert in inserts.into_values() {
+        link.conn.close(insert).await.map_err(failure)?;
+    }
     Ok(())
+}
+
+/// MySQL reads a bare parameter for a TIME as a time of day.
+fn placeholder(ty: &Type) -> &'static str {
+    if ty.column.native_type == "time" { "CAST(? AS CHAR)" } else { "?" }
+}
+
+/// MySQL would take the bytes of a BIT for text, and change their character set.
+fn value((cell, ty): (Cell<'_>, &Type)) -> Value {
+    match cell {
+        Cell::Bytes(bytes) if ty.column.native_type == "bit" => {
+            Value::UInt(bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte)))
+        }
+        _ => types::bound(cell),
+    }
 }
