@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -18,9 +18,8 @@ use crate::sql::{Dialect, Sample, Statement};
 
 /// MySQL sorts by a prefix of each value. This many bytes fit in it under any collation.
 const MYSQL_MAX_KEY_BYTES: usize = 16_000;
-/// About what a busy MySQL takes to number one row, on the way to a fence.
-const NUMBERING_TIME: Duration = Duration::from_micros(5);
-const TRIAL_HOPS: usize = 2;
+/// About how much longer MySQL takes to number a row than to pass over it.
+const NUMBERING_TIME: Duration = Duration::from_micros(2);
 
 pub(super) struct Shards<'a> {
     snapshot: &'a Snapshot<'a>,
@@ -46,6 +45,13 @@ impl<'a> Shards<'a> {
         &self.snapshot.sessions[self.session_index(shard)]
     }
 
+    /// To a distant shard, a trip for each fence takes longer than numbering the rows.
+    async fn hops_one_by_one(&self, shard: usize, stride: u64) -> Result<bool> {
+        let numbering = NUMBERING_TIME.saturating_mul(stride.try_into().unwrap_or(u32::MAX));
+        Ok(self.reading.can_hop_one_by_one(stride)
+            && self.session(shard).stamp().await?.round_trip.is_some_and(|trip| trip < numbering))
+    }
+
     async fn ask_fences(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Result<Vec<Cut>> {
         let steps = self.cursor_steps(shard, from, stride, count);
         let cursor = steps.as_ref().and_then(|steps| steps.sample).map(|sample| sample.cursor);
@@ -67,9 +73,9 @@ impl<'a> Shards<'a> {
     fn cursor_steps(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Option<Statement> {
         static CURSORS: AtomicU64 = AtomicU64::new(0);
         let open = self.cursors.lock().remove(&shard);
-        let keys = self.reading.fence_cursor(stride)?;
         let (cursor, statement) = match from {
-            None => (CURSORS.fetch_add(1, Relaxed), keys),
+            _ if !self.reading.needs_fence_cursor(stride) => return None,
+            None => (CURSORS.fetch_add(1, Relaxed), self.reading.all_keys()),
             Some(from) => (open.filter(|(_, at)| at == from)?.0, Statement::default()),
         };
         Some(Statement { sample: Some(Sample { stride, count, cursor }), ..statement })
@@ -95,21 +101,13 @@ impl Source for Shards<'_> {
     }
 
     async fn fences(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Result<Vec<Cut>> {
+        if !self.hops_one_by_one(shard, stride).await? {
+            return self.ask_fences(shard, from, stride, count).await;
+        }
         let mut cuts: Vec<Cut> = Vec::new();
-        let (hops, mut quickest) = (self.reading.hops_one_by_one(stride), Duration::MAX);
-        let worthwhile = NUMBERING_TIME.saturating_mul(stride.try_into().unwrap_or(u32::MAX));
         while (cuts.len() as u64) < count {
-            // To a distant shard, a trip for each fence takes longer than numbering the rows.
-            let asked =
-                if hops && (cuts.len() < TRIAL_HOPS || quickest < worthwhile) { 1 } else { count - cuts.len() as u64 };
-            let started = Instant::now();
-            let found = self.ask_fences(shard, cuts.last().or(from), stride, asked).await?;
-            let has_ended = (found.len() as u64) < asked;
-            quickest = quickest.min(started.elapsed());
-            cuts.extend(found);
-            if has_ended {
-                break;
-            }
+            let Some(cut) = self.ask_fences(shard, cuts.last().or(from), stride, 1).await?.pop() else { break };
+            cuts.push(cut);
         }
         Ok(cuts)
     }

@@ -123,6 +123,18 @@ pub(super) fn conjuncts(condition: &Expr) -> Vec<&Expr> {
         .collect()
 }
 
+/// The terms of an OR.
+pub(super) fn disjuncts(condition: &Expr) -> Vec<&Expr> {
+    let (mut terms, mut open) = (Vec::new(), vec![condition]);
+    while let Some(expr) = open.pop() {
+        match unnested(expr) {
+            Expr::BinaryOp { left, op: BinaryOperator::Or, right } => open.extend([&**right, &**left]),
+            term => terms.push(term),
+        }
+    }
+    terms
+}
+
 /// Whether the printed term has an OR or XOR outside all parentheses and quotes.
 fn has_loose_or(term: &Expr) -> bool {
     let (mut text, mut quote, mut depth) = (term.to_string(), None, 0);
@@ -140,8 +152,16 @@ fn has_loose_or(term: &Expr) -> bool {
 }
 
 pub(super) fn conjunction(terms: impl IntoIterator<Item = Expr>) -> Option<Expr> {
-    let and = |left, right| Expr::BinaryOp { left: Box::new(left), op: BinaryOperator::And, right: Box::new(right) };
-    terms.into_iter().map(|term| tree::enclosed(&term)).reduce(and)
+    chain(terms, BinaryOperator::And)
+}
+
+pub(super) fn disjunction(terms: impl IntoIterator<Item = Expr>) -> Option<Expr> {
+    chain(terms, BinaryOperator::Or)
+}
+
+fn chain(terms: impl IntoIterator<Item = Expr>, op: BinaryOperator) -> Option<Expr> {
+    let join = |left, right| Expr::BinaryOp { left: Box::new(left), op: op.clone(), right: Box::new(right) };
+    terms.into_iter().map(|term| tree::enclosed(&term)).reduce(join)
 }
 
 pub(super) fn filters(select: &Select) -> Vec<&Expr> {

@@ -182,6 +182,12 @@ pub(super) fn free_columns(node: &impl Visit) -> BTreeSet<Col> {
     columns
 }
 
+pub(super) fn has_subquery(node: &impl Visit) -> bool {
+    let mut found = false;
+    subqueries(node, |_| found = true);
+    found
+}
+
 pub(super) fn any(node: &impl Visit, mut test: impl FnMut(&Expr, usize) -> bool) -> bool {
     let mut found = false;
     walk(node, |expr, depth| found = found || test(expr, depth));

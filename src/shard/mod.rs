@@ -119,6 +119,8 @@ pub(crate) struct Stamp {
     pub version: Option<String>,
     /// Changes when the definition of a watched name does.
     pub fingerprint: Option<String>,
+    /// The quickest that the connection has been, on the engines where that changes how fences are found.
+    pub round_trip: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -63,6 +63,8 @@ NARROW = [
     "SELECT id, (SELECT sum(qty) FROM items WHERE product_id = p.id) FROM products p ORDER BY 1",
     "SELECT id FROM products p WHERE NOT EXISTS (SELECT * FROM items WHERE product_id = p.id) OR id > 4 ORDER BY 1",
     "SELECT id FROM products WHERE id IN (SELECT product_id FROM items) ORDER BY 1",
+    "SELECT o.id, i.id FROM orders o, items i WHERE o.id = i.id AND o.id < 4 AND i.id < 9 "
+    "OR (o.id = i.id + 1 AND o.id > 42 AND i.qty = 3 AND i.id > 40) ORDER BY 1, 2",
     "SELECT count(*) FROM items WHERE qty IN (SELECT id FROM customers WHERE id < 3)",
     "SELECT c.name, max(i.id) FROM customers c JOIN items i ON i.qty = c.id GROUP BY c.name ORDER BY 1",
 ]
@@ -299,6 +301,15 @@ def test_parameters_reach_every_part(cluster, client):
     sql = """SELECT o.id, n.score FROM (SELECT * FROM orders WHERE placed > {} ORDER BY id LIMIT {}) o
         JOIN notes n USING (customer_id) WHERE n.name <> {} ORDER BY 1, 2 LIMIT {} OFFSET {}""".format(*marks)
     assert_exact(cluster, client, sql, params=["2024-01-11", 30, "o'neil", 12, 2])
+
+
+def test_long_lists_keep_every_item(cluster, client):
+    numbers = ", ".join(str(number) for number in range(-9, 5000, 3))
+    marks = ", ".join(f"${n}::int" if cluster.engine == "postgres" else "?" for n in range(1, 21))
+    names = ", ".join(["'o''neil'", "'(a, b)'", "''", *(f"'name {number}'" for number in range(20))])
+    sql = f"""SELECT o.id, c.name IN ({names}) AS is_named FROM orders o JOIN customers c ON c.score IN ({marks})
+        WHERE o.id IN ({numbers}) AND c.id NOT IN ({numbers}) ORDER BY 1, c.id"""
+    assert_exact(cluster, client, sql, params=list(range(2, 22)))
 
 
 def test_a_random_order_is_refused_for_a_live_page(cluster, client):

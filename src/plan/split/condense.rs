@@ -91,8 +91,7 @@ impl Splitter<'_, '_> {
 
 fn can_merge_rows(context: &Context<'_>, unit: &Unit, columns: &[Partial]) -> bool {
     let keys: Vec<Expr> = columns.iter().filter(|column| column.is_grouping).map(|key| key.expr.clone()).collect();
-    let mut has_subquery = false;
-    columns.iter().for_each(|column| tree::subqueries(&column.expr, |_| has_subquery = true));
+    let has_subquery = columns.iter().any(|column| tree::has_subquery(&column.expr));
     let SetExpr::Select(mut rows) = tree::select(Some(Vec::new()), part_table(&unit.name)) else { return false };
     (rows.from, rows.selection) = (unit.from.clone(), clauses::conjunction(unit.filters.iter().cloned()));
     !keys.is_empty() && !has_subquery && !is_unique(context, &rows, &keys)

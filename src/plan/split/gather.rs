@@ -60,6 +60,7 @@ impl Splitter<'_, '_> {
                 let local = self.local_filters(&unit.from, &terms);
                 terms.retain(|term| !local.contains(term));
                 unit.filters.extend(local);
+                unit.filters.extend(terms.iter().filter_map(|term| self.implied_filter(&unit.from, term)));
             }
         }
         for term in &mut terms {
@@ -209,6 +210,18 @@ impl Splitter<'_, '_> {
             .collect();
         let pins = self.context.place(from, &own, &[]).map(|placed| placed.pins()).unwrap_or_default();
         own.into_iter().filter(|term| self.context.check_filter(term, &pins).is_ok()).cloned().collect()
+    }
+
+    /// Of `(a AND x) OR (b AND y)`, where only `a` and `b` are about these relations, `a OR b`.
+    fn implied_filter(&self, from: &[TableWithJoins], term: &Expr) -> Option<Expr> {
+        let branches = Some(clauses::disjuncts(term)).filter(|branches| branches.len() > 1)?;
+        let own = |branch| {
+            let terms: Vec<Expr> = clauses::conjuncts(branch).into_iter().cloned().collect();
+            // A subquery would be planned, and run, twice.
+            let plain = self.local_filters(from, &terms).into_iter().filter(|term| !tree::has_subquery(term));
+            clauses::conjunction(plain)
+        };
+        clauses::disjunction(branches.into_iter().map(own).collect::<Option<Vec<_>>>()?)
     }
 
     fn fetch(&mut self, select: &mut Select, unit: &Unit) {

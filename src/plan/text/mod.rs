@@ -3,6 +3,7 @@
 //! This runs for every request and needs no catalog. All pages of a query share a body, and so share a plan.
 
 mod guard;
+mod lists;
 mod parse;
 mod respell;
 mod window;
@@ -87,7 +88,7 @@ impl Text {
             _ => sql[lexeme.range.clone()].to_owned(),
         };
         let canonical = lexemes.iter().map(folded).collect::<Vec<_>>().join(" ");
-        Ok(Self { dialect, options, body, amounts, param_count, canonical, tokens, limits })
+        Ok(Self { dialect, options, body, amounts, param_count, canonical, tokens: lists::collapsed(&tokens), limits })
     }
 
     /// A view's definition, which may still have its `CREATE VIEW ... AS`.

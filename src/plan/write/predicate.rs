@@ -71,12 +71,12 @@ pub(super) fn cases(dialect: Dialect, keys: &[SortKey], values: &[Operand], incl
     }
 }
 
-/// All the cases as one condition.
+/// All the cases as one condition. Most rows meet a late one, so those are tried first.
 pub(super) fn any_case(cases: &[Vec<String>]) -> String {
     let all = |case: &Vec<String>| if case.is_empty() { "1 = 1".to_owned() } else { case.join(" AND ") };
     match cases {
         [] => "1 = 0".to_owned(),
-        _ => format!("({})", cases.iter().map(all).collect::<Vec<_>>().join(" OR ")),
+        _ => format!("({})", cases.iter().rev().map(all).collect::<Vec<_>>().join(" OR ")),
     }
 }
 

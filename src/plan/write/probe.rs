@@ -79,22 +79,24 @@ impl Reading<'_> {
         writer.statement(&template)
     }
 
-    /// All the keys from the first, if a cursor over them finds fences faster than hops do.
+    /// Whether a cursor over all the keys finds fences faster than hops do.
     ///
     /// After a key, PostgreSQL compares each index entry with it, and in a locale that costs several times the walk.
-    pub fn fence_cursor(&self, stride: u64) -> Option<Statement> {
+    pub fn needs_fence_cursor(&self, stride: u64) -> bool {
         let is_dear = self.rows.key_types.iter().any(|ty| ty.sorting == Sorting::Shard);
         let pays = self.inputs.dialect == Dialect::Postgres && is_dear && stride >= LEAST_STRIDE_OF_A_STATEMENT;
-        (pays && self.walks_one_index()).then(|| {
-            let mut writer = Writer::new(self.inputs);
-            let keys = self.key_select(&mut writer, &[Vec::new()], None, 0);
-            writer.statement(&format!("SELECT {} FROM ({keys}) riffle_keys", self.carried_keys()))
-        })
+        pays && self.walks_one_index()
+    }
+
+    pub fn all_keys(&self) -> Statement {
+        let mut writer = Writer::new(self.inputs);
+        let keys = self.key_select(&mut writer, &[Vec::new()], None, 0);
+        writer.statement(&format!("SELECT {} FROM ({keys}) riffle_keys", self.carried_keys()))
     }
 
     /// Whether a statement for each fence is less work for the shard. MySQL numbers rows in a temporary table, and cannot
     /// hop within one statement.
-    pub fn hops_one_by_one(&self, stride: u64) -> bool {
+    pub fn can_hop_one_by_one(&self, stride: u64) -> bool {
         self.inputs.dialect == Dialect::MySql && stride >= LEAST_STRIDE_OF_A_STATEMENT && self.walks_one_index()
     }
 

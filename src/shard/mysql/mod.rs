@@ -6,6 +6,7 @@ mod stage;
 mod types;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 pub(super) use connect::MySql;
@@ -25,6 +26,7 @@ struct Link {
     is_mariadb: bool,
     /// Statements that undo what this session set or made.
     undo: String,
+    quickest_script: Duration,
 }
 
 impl Link {
@@ -50,7 +52,9 @@ impl Link {
 
     /// Runs Riffle's own statements in one trip, and gives each one's rows.
     async fn script(&mut self, text: String) -> Result<Vec<Batch>> {
+        let started = Instant::now();
         let mut results = self.conn.query_iter(text).await.map_err(failure)?;
+        self.quickest_script = self.quickest_script.min(started.elapsed());
         let mut batches = Vec::new();
         while !results.is_empty() {
             batches.push(batch_of(&results.collect::<Row>().await.map_err(failure)?));
@@ -79,8 +83,11 @@ impl Connection for Link {
         text.extend(opening.watched.as_deref().map(catalog::definitions));
         let results = self.script(text).await?;
         // Nothing that these servers report proves that a shard is unchanged.
-        let stamp =
-            Stamp { version: None, fingerprint: opening.watched.as_ref().map(|_| catalog::fingerprint(&results)) };
+        let stamp = Stamp {
+            version: None,
+            fingerprint: opening.watched.as_ref().map(|_| catalog::fingerprint(&results)),
+            round_trip: Some(self.quickest_script),
+        };
         Ok(std::future::ready(Ok(stamp)).boxed())
     }
 

@@ -100,7 +100,7 @@ impl Connection for Pinot {
         let timeout = opening.timeout.min(Duration::from_secs(86_400));
         self.options = format!("timeoutMs={}", timeout.as_millis());
         self.options.extend(opening.settings.iter().map(|(name, value)| format!(";{name}={value}")));
-        Ok(std::future::ready(Ok(Stamp { version: None, fingerprint: Some(String::new()) })).boxed())
+        Ok(std::future::ready(Ok(Stamp { fingerprint: Some(String::new()), ..Stamp::default() })).boxed())
     }
 
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {

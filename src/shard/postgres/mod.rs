@@ -89,7 +89,7 @@ impl Connection for Link {
                 fail!(Execution, "it did not describe its snapshot");
             };
             let version = (row.get(0) == Some("f")).then(|| [1, 2].map(|at| row.get(at).unwrap_or("")).join(" "));
-            Ok(Stamp { version, fingerprint: row.get(3).map(str::to_owned) })
+            Ok(Stamp { version, fingerprint: row.get(3).map(str::to_owned), round_trip: None })
         }
         .boxed();
         // The first poll queues it, so the first statement follows in the same flight.

@@ -81,7 +81,11 @@ impl Connection for Link {
             let before = file.version(identity);
             database.execute_batch("BEGIN").map_err(failure)?;
             let fingerprint = Some(fingerprint(database, identity)?);
-            Ok(Stamp { version: before.filter(|before| file.version(identity).as_ref() == Some(before)), fingerprint })
+            Ok(Stamp {
+                version: before.filter(|before| file.version(identity).as_ref() == Some(before)),
+                fingerprint,
+                round_trip: None,
+            })
         });
         Ok(std::future::ready(Ok(stamp.await?)).boxed())
     }
