@@ -249,3 +249,11 @@ pub(super) fn leaves_mut(from: &mut [TableWithJoins]) -> Vec<&mut TableFactor> {
 pub(super) fn leaf_ids(from: &[TableWithJoins]) -> Vec<String> {
     leaves_and_joins(from).0.into_iter().filter_map(tree::relation_id).collect()
 }
+
+/// The arguments that are plain expressions.
+pub(super) fn arguments(call: &Function) -> Vec<&Expr> {
+    let FunctionArguments::List(list) = &call.args else { return Vec::new() };
+    let args = list.args.iter();
+    args.filter_map(|arg| if let FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) = arg { Some(arg) } else { None })
+        .collect()
+}

@@ -83,6 +83,12 @@ impl Context<'_> {
         self.class(col) == Some(INTEGERS)
     }
 
+    /// A column of MySQL's `FLOAT(m, d)` or `DOUBLE(m, d)`, which it compares only to that many decimals.
+    pub fn is_fixed_float(&self, expr: &Expr) -> bool {
+        let is_fixed = |class: &str| class.starts_with("float(") || class.starts_with("double(");
+        self.dialect == Dialect::MySql && Col::of(expr).is_some_and(|col| self.class(&col).is_some_and(is_fixed))
+    }
+
     pub fn is_never_null(&self, col: &Col) -> bool {
         self.field(col).is_some_and(|field| field.not_null) && !self.relations[&col.relation].optional
     }
@@ -110,8 +116,9 @@ impl Context<'_> {
             Expr::Function(call) => matches!(self.function_name(&call.name).as_str(), "round" | "truncate" | "ceiling"),
             other => matches!(other, Expr::Floor { .. } | Expr::Ceil { .. } | Expr::Cast { .. }),
         };
-        let is_quotient = |expr: &Expr, _| {
+        let is_quotient = |expr: &Expr, depth| {
             matches!(expr, Expr::BinaryOp { op: BinaryOperator::Divide, .. })
+                || matches!(expr, Expr::Function(call) if depth > 0 && self.function_name(&call.name) == "avg")
                 || Col::of(expr).is_some_and(|col| self.field(&col).is_some_and(|field| field.has_unseen_digits))
         };
         self.dialect == Dialect::MySql && !is_rounded && tree::any(expr, is_quotient)

@@ -116,6 +116,11 @@ pub(super) fn select(projection: Option<Vec<SelectItem>>, from: TableFactor) -> 
     SetExpr::Select(Box::new(Select { projection, from: vec![alone(from)], ..MODEL.1.clone() }))
 }
 
+/// A SELECT with no outputs, for asking about its rows.
+pub(super) fn rows_of(from: Vec<TableWithJoins>, selection: Option<Expr>) -> Select {
+    Select { projection: Vec::new(), from, selection, ..MODEL.1.clone() }
+}
+
 pub(super) fn select_of_nothing(projection: Vec<SelectItem>) -> SetExpr {
     SetExpr::Select(Box::new(Select { projection, from: Vec::new(), ..MODEL.1.clone() }))
 }

@@ -65,6 +65,8 @@ NARROW = [
     "SELECT id FROM products WHERE id IN (SELECT product_id FROM items) ORDER BY 1",
     "SELECT o.id, i.id FROM orders o, items i WHERE o.id = i.id AND o.id < 4 AND i.id < 9 "
     "OR (o.id = i.id + 1 AND o.id > 42 AND i.qty = 3 AND i.id > 40) ORDER BY 1, 2",
+    "SELECT p.id, count(CASE WHEN i.qty > 1 THEN i.id END), sum(i.qty * 2) FROM products p "
+    "LEFT JOIN items i ON i.product_id = p.id GROUP BY p.id ORDER BY 1",
     "SELECT count(*) FROM items WHERE qty IN (SELECT id FROM customers WHERE id < 3)",
     "SELECT c.name, max(i.id) FROM customers c JOIN items i ON i.qty = c.id GROUP BY c.name ORDER BY 1",
 ]
@@ -109,6 +111,11 @@ DIALECTS = {
         'SELECT row_to_json(t) FROM (SELECT id AS "Order Id", status FROM orders ORDER BY total, id) t',
         "SELECT json_agg(t ORDER BY t.id) FROM (SELECT id, placed FROM orders WHERE id < 9) t",
         "SELECT count(DISTINCT (status, placed)) FROM orders",
+        "SELECT c.id, sum(12 / i.qty) FROM items i JOIN customers c ON i.qty = c.id GROUP BY c.id ORDER BY 1",
+        "SELECT unnest(ARRAY[n.score, 7]), unnest(ARRAY[c.id, 8]) FROM customers c JOIN notes n USING (score) "
+        "GROUP BY 1, 2 ORDER BY 1, 2",
+        """SELECT c.id, min(n.name COLLATE "C") < c.name FROM customers c JOIN notes n USING (score)
+            GROUP BY c.id ORDER BY 1""",
         "SELECT status AS a, placed AS b, count(*) FROM orders GROUP BY (a, b) ORDER BY 1, 2",
         "SELECT id FROM customers c WHERE EXISTS (SELECT FROM orders WHERE customer_id = c.id) ORDER BY 1",
         "SELECT count(*) FROM public.large_orders, public.sales",
@@ -157,6 +164,10 @@ DIALECTS = {
         "SELECT count(DISTINCT status, placed), sum(total / 3), avg(id / 7) FROM orders",
         "SELECT id, total * 2 AS twice FROM orders HAVING twice > 5 ORDER BY id",
         "SELECT id FROM orders ORDER BY total / 7, id",
+        "SELECT * FROM (SELECT status, avg(total) a FROM orders GROUP BY status) q WHERE a < 26.192308 ORDER BY 1",
+        "SELECT status, avg(total) < 26.192308, rank() OVER (ORDER BY status) FROM orders GROUP BY status ORDER BY 1",
+        "SELECT a * 3 FROM (SELECT id, (SELECT avg(qty) FROM items WHERE product_id = p.id) a FROM products p) q "
+        "ORDER BY id",
         "SELECT avg(total) * 1000000000, avg(weight) * 3 FROM orders",
         "SELECT count(*), round(avg(total), 2), coalesce(avg(id), 0) FROM orders HAVING avg(total) > 17.303571",
         "SELECT id FROM orders WHERE id < 4 AND 17.3035714 < (SELECT avg(total) FROM orders) ORDER BY id",
@@ -171,6 +182,7 @@ DIALECTS = {
     "sqlite": [
         "SELECT main.orders.id FROM main.orders ORDER BY 1",
         "SELECT id, total ISNULL FROM orders ORDER BY id",
+        "SELECT p.id, count() FROM products p LEFT JOIN items i ON i.qty = p.id GROUP BY p.id ORDER BY 1",
         "SELECT DISTINCT o.id FROM orders o JOIN items i ON i.order_id = o.id ORDER BY o.total DESC, o.id",
         "SELECT id FROM ORDERS ORDER BY ID LIMIT -1 OFFSET 40",
         "SELECT id, max(id * 2), status FROM orders GROUP BY status ORDER BY status",
@@ -254,6 +266,26 @@ def test_grouping_by_a_key_may_show_a_json_column(cluster, client):
     cluster.insert("labels", ((n, f"{n}, json_build_object('size', {n})") for n in range(4)))
     joined = "labels l JOIN items i ON i.qty = l.id"
     assert_exact(cluster, client, f"SELECT l.*, looks ->> 'size', count(*) FROM {joined} GROUP BY l.id ORDER BY 1")
+
+
+@pytest.mark.parametrize("engine", ["sqlite"])
+def test_text_in_an_integer_column_keeps_its_collation(cluster, client):
+    cluster.run("CREATE TABLE codes (k int)", "CREATE TABLE loose_codes (k int COLLATE NOCASE)")
+    cluster.insert("codes", [(1, "'A'")])
+    cluster.insert("loose_codes", [(0, "'a'"), (0, "'A'")])
+    assert_exact(cluster, client, "SELECT k FROM codes WHERE k IN (SELECT k FROM loose_codes)")
+
+
+@pytest.mark.parametrize("engine", ["mysql"])
+def test_floats_and_json_compare_as_in_one_database(cluster, client):
+    cluster.run("CREATE TABLE readings (id int, n int, fixed double(8, 4), extra json)")
+    cluster.insert("readings", ((n, f"{n}, {1 + n // 2}, 1.3333, '{n % 2}'") for n in range(3)))
+    for sql in (
+        "SELECT avg(n) = max(fixed) FROM readings",
+        "SELECT id FROM readings WHERE fixed = (SELECT avg(n) FROM readings) ORDER BY 1",
+        "SELECT a.id, b.id FROM readings a JOIN readings b USING (extra) ORDER BY 1, 2",
+    ):
+        assert_exact(cluster, client, sql)
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])

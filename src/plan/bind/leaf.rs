@@ -163,6 +163,12 @@ fn field(dialect: Dialect, column: &TableColumn) -> Field {
     let TableColumn { name, type_name, collation, not_null, hidden } = column;
     let class = match type_name.to_lowercase().split(['(', ' ']).next().unwrap_or_default() {
         _ if type_name.contains('[') => format!("{type_name} {collation}"),
+        // SQLite's integer columns can hold text.
+        _ if type_name.to_lowercase().contains("int")
+            && ["nocase", "rtrim"].contains(&collation.to_lowercase().as_str()) =>
+        {
+            format!("{type_name} {collation}")
+        }
         "tinyint" | "smallint" | "mediumint" | "int" | "integer" | "bigint" => {
             crate::plan::context::INTEGERS.to_owned()
         }

@@ -12,15 +12,19 @@
 
 use sqlparser::ast::*;
 
+use super::Splitter;
 use super::gather::Unit;
 use super::groups::{aggregate, grouping_keys};
-use super::partials::{self, Partial, Partials};
-use super::{Splitter, part_table};
+use super::partials::{self, Partials};
 use crate::plan::clauses;
 use crate::plan::context::Context;
+use crate::plan::text::Amounts;
 use crate::plan::tree::{self, Col, unnested};
 use crate::plan::unique::Reach;
-use crate::sql::Volatility;
+use crate::sql::{Dialect, Volatility, column_name};
+
+/// PostgreSQL's functions that take any value of their type.
+const TOTAL_FUNCTIONS: [&str; 8] = ["coalesce", "nullif", "greatest", "least", "abs", "lower", "upper", "date_trunc"];
 
 /// What a condensed unit's rows hold.
 #[derive(PartialEq, Eq)]
@@ -51,7 +55,10 @@ impl Splitter<'_, '_> {
         };
         let finishing = condenser.rewritten(select, keys)?;
         let Condenser { partials: Partials { columns, .. }, has_aggregates, .. } = condenser;
-        if !can_merge_rows(context, unit, &columns) {
+        let keys: Vec<Expr> = columns.iter().filter(|column| column.is_grouping).map(|key| key.expr.clone()).collect();
+        // With no key, an empty shard would give a row too.
+        let is_safe = !keys.is_empty() && columns.iter().all(|column| is_harmless(context, &column.expr));
+        if !is_safe || !is_worthwhile(context, unit, &keys) {
             return None;
         }
         let source = partials::source(&columns, unit.rest(), self.narrowings(unit));
@@ -64,37 +71,75 @@ impl Splitter<'_, '_> {
 
     /// EXISTS and IN ignore repeated rows. As a DISTINCT, their subquery need not fetch those.
     pub(super) fn ignore_repeats(&self, test: &mut Expr) {
-        let context = &*self.context;
-        let (query, sought) = match test {
-            Expr::Exists { subquery, .. } => (subquery, None),
-            Expr::In { expr, target: InTarget::Subquery(query), .. } => (query, Some(Col::of(expr))),
-            _ => return,
-        };
-        let is_whole = match sought {
-            None => super::Amounts::of(query).is_some_and(|amounts| amounts.keeps_first_row()),
-            Some(_) => !clauses::is_limited(query),
-        };
-        let SetExpr::Select(select) = &mut *query.body else { return };
-        let is_plain = is_whole && query.order_by.is_none() && context.is_plain(select);
-        if !self.is_ambitious || !is_plain || !context.reads_sharded_table(&select.from) {
-            return;
+        match test {
+            Expr::Exists { subquery, .. } if Amounts::of(subquery).is_some_and(|amounts| amounts.keeps_first_row()) => {
+                if let Some(select) = self.plain_select(subquery) {
+                    select.projection = vec![tree::item(tree::verbatim("1"), column_name(0))];
+                    select.distinct = Some(Distinct::Distinct);
+                }
+            }
+            Expr::In { expr, target: InTarget::Subquery(query), .. } if !clauses::is_limited(query) => {
+                if let Some(select) = self.plain_select(query)
+                    && let Some((sought, found)) = Col::of(expr).zip(Col::of(clauses::outputs(select)[0]))
+                    && self.context.are_alike(&sought, &found)
+                    && !is_unique(self.context, select, &[found.expr()])
+                {
+                    select.distinct = Some(Distinct::Distinct);
+                }
+            }
+            _ => {}
         }
-        let outputs: Vec<Expr> = clauses::outputs(select).into_iter().map(|expr| unnested(expr).clone()).collect();
-        match sought.map(|sought| sought.zip(outputs.first().and_then(Col::of))) {
-            None => select.projection = vec![tree::item(tree::verbatim("1"), crate::sql::column_name(0))],
-            Some(Some((a, b))) if context.are_alike(&a, &b) && !is_unique(context, select, &outputs) => {}
-            Some(_) => return,
-        }
-        select.distinct = Some(Distinct::Distinct);
+    }
+
+    fn plain_select<'q>(&self, query: &'q mut Query) -> Option<&'q mut Select> {
+        let SetExpr::Select(select) = &mut *query.body else { return None };
+        let is_plain = query.order_by.is_none() && self.context.is_plain(select);
+        (self.is_ambitious && is_plain && self.context.reads_sharded_table(&select.from)).then_some(select)
     }
 }
 
-fn can_merge_rows(context: &Context<'_>, unit: &Unit, columns: &[Partial]) -> bool {
-    let keys: Vec<Expr> = columns.iter().filter(|column| column.is_grouping).map(|key| key.expr.clone()).collect();
-    let has_subquery = columns.iter().any(|column| tree::has_subquery(&column.expr));
-    let SetExpr::Select(mut rows) = tree::select(Some(Vec::new()), part_table(&unit.name)) else { return false };
-    (rows.from, rows.selection) = (unit.from.clone(), clauses::conjunction(unit.filters.iter().cloned()));
-    !keys.is_empty() && !has_subquery && !is_unique(context, &rows, &keys)
+/// Whether the groups could be fewer than the rows.
+fn is_worthwhile(context: &Context<'_>, unit: &Unit, keys: &[Expr]) -> bool {
+    let rows = tree::rows_of(unit.from.clone(), clauses::conjunction(unit.filters.iter().cloned()));
+    !is_unique(context, &rows, keys)
+}
+
+/// The shards work it out for rows that the join may drop, so it must not fail on those, as a cast or a division can.
+/// An explicit collation would not outlive the trip.
+fn is_harmless(context: &Context<'_>, sent: &Expr) -> bool {
+    use BinaryOperator::*;
+    let is_harmful = |expr: &Expr, _| match expr {
+        Expr::Collate { .. } => true,
+        Expr::CompoundIdentifier(_) => false,
+        _ if context.dialect != Dialect::Postgres => false,
+        Expr::Function(call) => {
+            !context.is_aggregate(call) && !TOTAL_FUNCTIONS.contains(&context.function_name(&call.name).as_str())
+        }
+        Expr::BinaryOp { op, .. } => {
+            !matches!(op, Plus | Minus | Multiply | Eq | NotEq | Lt | LtEq | Gt | GtEq | And | Or)
+        }
+        Expr::Cast { expr, .. } => !matches!(**expr, Expr::Value(_)),
+        Expr::Value(_) | Expr::TypedString(_) | Expr::Nested(_) | Expr::UnaryOp { .. } | Expr::Case { .. } => false,
+        Expr::In { .. } | Expr::Between { .. } | Expr::IsNull(_) | Expr::IsNotNull(_) | Expr::IsTrue(_) => false,
+        Expr::AtTimeZone { time_zone, .. } => !matches!(**time_zone, Expr::Value(_)),
+        other => !matches!(other, Expr::Extract { .. }),
+    };
+    !tree::has_subquery(sent) && !tree::any(sent, is_harmful)
+}
+
+/// Whether it is NULL when all its columns are.
+fn is_null_without_columns(expr: &Expr) -> bool {
+    use BinaryOperator::*;
+    match unnested(expr) {
+        Expr::BinaryOp { left, op: Plus | Minus | Multiply, right } => {
+            [left, right].iter().any(|operand| is_null_without_columns(operand))
+        }
+        Expr::Case { conditions, else_result, .. } => {
+            conditions.iter().map(|when| &when.result).chain(else_result.as_deref()).all(is_null_without_columns)
+        }
+        Expr::Value(literal) => literal.value == Value::Null,
+        other => Col::of(other).is_some(),
+    }
 }
 
 fn is_unique(context: &Context<'_>, select: &Select, keys: &[Expr]) -> bool {
@@ -149,14 +194,13 @@ impl Condenser<'_, '_> {
         let context = self.partials.context;
         let FunctionArguments::List(list) = &call.args else { return None };
         let is_count = context.function_name(&call.name) == "count" && !context.function(&call.name)?.user_defined;
-        if is_count && call.filter.is_none() && ["*", "1"].contains(&list.to_string().as_str()) {
+        if is_count && call.filter.is_none() && ["*", "1", ""].contains(&list.to_string().as_str()) {
             let count = self.partials.add(Expr::Function(call.clone()), false).expr();
             // A made-up row of NULLs counts as one.
             return Some(partials::total_count(context.dialect, format_args!("COALESCE({count}, 1)")));
         }
-        // Of a made-up row, a column is NULL, which aggregates skip. An expression might not be.
-        let is_column = |arg: &FunctionArg| matches!(arg, FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) if Col::of(arg).is_some());
-        let skips_made_up_rows = call.filter.is_none() && list.args.iter().all(is_column);
+        // Aggregates skip NULLs.
+        let skips_made_up_rows = clauses::arguments(call).into_iter().any(is_null_without_columns);
         (self.reads_only_own(call) && (skips_made_up_rows || !self.is_optional)).then_some(())?;
         self.partials.combination(call)
     }

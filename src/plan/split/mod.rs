@@ -51,7 +51,10 @@ fn part_table(name: &str) -> TableFactor {
 
 /// Makes the query read parts in place of sharded tables, and gives those.
 pub(super) fn split(context: &mut Context<'_>, query: &mut Query, is_ambitious: bool) -> Vec<Part> {
-    let splits_means = is_ambitious && means::prepare(context, query);
+    if is_ambitious {
+        means::spell_out_compared(context, query);
+    }
+    let splits_means = means::can_split(context, query);
     let mut splitter =
         Splitter { context, is_ambitious, splits_means, parts: Vec::new(), named: 0, origins: HashMap::new() };
     splitter.query(query);

@@ -4,6 +4,7 @@
 
 use sqlparser::ast::*;
 
+use crate::plan::clauses;
 use crate::plan::context::Context;
 use crate::plan::tree::{self, Col, unnested};
 use crate::plan::write::{Narrowing, PartSource, Scatter, marker};
@@ -57,15 +58,12 @@ impl Partials<'_, '_> {
         let (dialect, name) = (self.context.dialect, self.context.function_name(&call.name));
         let FunctionArguments::List(list) = &call.args else { return None };
         let is_built_in = !self.context.function(&call.name)?.user_defined;
-        let args = list.args.iter().filter_map(|arg| match arg {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(unnested(expr).clone()),
-            _ => None,
-        });
-        let args: Vec<Expr> = args.collect();
+        let args: Vec<Expr> = clauses::arguments(call).into_iter().map(|arg| unnested(arg).clone()).collect();
         // SQLite's COLLATE outlives MIN.
         let is_collated =
             dialect == Dialect::Sqlite && tree::any(&args, |expr, _| matches!(expr, Expr::Collate { .. }));
-        let is_delicate = is_collated || args.iter().any(|arg| self.context.has_unseen_digits(arg));
+        let is_delicate = is_collated
+            || args.iter().any(|arg| self.context.has_unseen_digits(arg) || self.context.is_fixed_float(arg));
         if !is_built_in || is_delicate || !list.clauses.is_empty() || !call.within_group.is_empty() {
             return None;
         }

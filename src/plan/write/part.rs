@@ -7,8 +7,10 @@ use crate::plan::text::Amounts;
 use crate::row::{Batch, Cell, Kind};
 use crate::sql::{Dialect, Statement, Type, array_literal, column_name};
 
-/// A jsonb value holds 256 MB.
-const MOST_LOOKED_UP_BYTES: usize = 96 << 20;
+/// A jsonb value holds a little more.
+const MOST_JSON_BYTES: usize = 250 << 20;
+/// A bucket's hashes and its entries in the jsonb object.
+const JSON_BYTES_PER_ROW: usize = 40;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Part {
@@ -143,17 +145,19 @@ impl Part {
     /// Stands in for an index, which a read-only transaction cannot create. The rows are filed in one jsonb object under
     /// the hashes of their keys, and each outer row reads one bucket. The subquery's own `=` still chooses among those.
     fn hashed(&self, writer: &mut Writer<'_>, batches: &[Batch]) -> Option<Supply> {
+        // A type with no hash function would fail only when the statement runs, so these are the ones known to have one.
         let can_hash = |ty: &Type| ty.cast == "citext" || ty.direct && !ty.column.array && ty.column.kind != Kind::Json;
         let usable = self.lookups.iter().filter(|(column, _)| can_hash(&self.types[*column]));
         let (keys, sought): (Vec<String>, Vec<String>) =
             usable.map(|(column, outer)| (cast(&column_name(*column), &self.types[*column]), outer.clone())).unzip();
-        if keys.is_empty() || batches.iter().map(Batch::size_bytes).sum::<usize>() > MOST_LOOKED_UP_BYTES {
+        if keys.is_empty() || json_bytes(batches) > MOST_JSON_BYTES {
             return None;
         }
         let hash = |values: &[String]| {
             let hashes: Vec<String> = values.iter().map(|value| format!("hash_array(ARRAY[{value}])")).collect();
             format!("concat({})", hashes.join(", "))
         };
+        // As text, a bucket takes the shard far less memory while it builds the object.
         let buckets = format!(
             "SELECT jsonb_object_agg(hash, bucket) AS buckets FROM (SELECT {} AS hash, \
              CAST(json_agg(ARRAY[{}]) AS text) AS bucket FROM {} WHERE ROW({}) IS NOT NULL GROUP BY 1) hashed",
@@ -187,6 +191,18 @@ impl Part {
 pub(super) struct Supply {
     pub source: String,
     pub cte: Option<String>,
+}
+
+/// At least what the rows take as JSON strings.
+fn json_bytes(batches: &[Batch]) -> usize {
+    let (mut text, mut total) = (Vec::new(), 0);
+    for row in batches.iter().flat_map(Batch::rows) {
+        text.clear();
+        row.cells().for_each(|cell| cell.write_text(&mut text));
+        let escaped = text.iter().filter(|byte| matches!(byte, ..b' ' | b'"' | b'\\')).count();
+        total += JSON_BYTES_PER_ROW + 5 * row.cells().count() + text.len() + 5 * escaped;
+    }
+    total
 }
 
 fn cast(value: &str, ty: &Type) -> String {

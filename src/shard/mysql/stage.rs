@@ -7,7 +7,7 @@ use mysql_async::prelude::Queryable;
 
 use super::{Link, failure, params, types};
 use crate::row::{Batch, Cell};
-use crate::sql::{Stage, Type, column_name};
+use crate::sql::{Sorting, Stage, Type, column_name};
 use crate::{ErrorKind, Result};
 
 /// A statement takes at most 65,535 parameters.
@@ -20,7 +20,8 @@ pub(super) async fn create(link: &mut Link, stage: &Stage) -> Result<()> {
         ty if ty.wire.modifier > INDEXED_CHARS => format!("INDEX ({}({INDEXED_CHARS}))", column_name(*at)),
         _ => format!("INDEX ({})", column_name(*at)),
     };
-    let indexes: Vec<String> = stage.indexed.iter().map(index).collect();
+    let can_index = |at: &&usize| stage.types[**at].sorting != Sorting::Unknown;
+    let indexes: Vec<String> = stage.indexed.iter().filter(can_index).map(index).collect();
     let indexes = if indexes.is_empty() { String::new() } else { format!("({})", indexes.join(", ")) };
     // The outer join makes every column nullable.
     let text = format!(
