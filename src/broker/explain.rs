@@ -91,6 +91,9 @@ impl Broker {
                             )
                             .await?;
                         }
+                        PartSource::Leading(rows) => {
+                            self.explain_rows(request, rows, &inputs, std::mem::take(&mut window), &mut found).await?;
+                        }
                         PartSource::Scatter(scatter) => {
                             let most = self.settings().number(crate::settings::keys::MAX_GATHER_ROWS) + 1;
                             found.add(
@@ -106,7 +109,7 @@ impl Broker {
                     false,
                     finish.select(&inputs, &vec![&[] as &[Batch]; finish.parts.len()], &selection, window).text,
                 );
-                if plan.shape == "gather" && !finish.parts.is_empty() {
+                if plan.shape == "gather" && !finish.parts.is_empty() && !finish.is_led() {
                     found.advice.push(
                         "every live page gathers the rows again; to read many pages, store the result".to_owned(),
                     );

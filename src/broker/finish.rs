@@ -11,10 +11,11 @@ use super::range::{Found, Range, total_within};
 use super::run::Run;
 use super::sink::{Sink, pour};
 use crate::error::fail;
-use crate::plan::{Finish, Form, PartSource, Selection};
-use crate::row::{Batch, Row};
+use crate::plan::{Finish, Form, Part, PartSource, Selection, Window};
+use crate::row::{Batch, Cell, Row};
 use crate::settings::keys;
-use crate::sql::Type;
+use crate::shard::Session;
+use crate::sql::{Statement, Type};
 use crate::{ErrorKind, Result, Settings};
 
 /// What a query may still gather.
@@ -43,73 +44,93 @@ impl Budget<'_> {
     }
 }
 
+type Parts = Vec<Arc<Vec<Batch>>>;
+
 impl Run<'_> {
     pub async fn finish(&self, finish: &Finish, range: &Range, sink: &mut dyn Sink) -> Result<Found> {
+        if finish.is_led() {
+            let (parts, found) = self.gather(finish, range).await?;
+            self.stage(finish, &parts).await?;
+            self.read_answer(finish, &parts, Window::default(), None, sink).await?;
+            return Ok(found);
+        }
         let mut recalled = self.recall(!finish.parts.is_empty()).await?;
         let parts = match &recalled.known.parts {
             Some(parts) => parts.clone(),
-            None => {
-                recalled.known.parts.insert(self.gather(finish).await.map_err(|error| self.with_advice(error))?).clone()
-            }
+            None => recalled.known.parts.insert(self.gather(finish, range).await?.0).clone(),
         };
         self.remember(recalled).await?;
-        let (session, window) = (&self.snapshot.sessions[self.finisher], self.request.window);
-        for (index, stage) in finish.stages(&self.inputs) {
-            session.stage(stage, parts[index].clone()).await?;
-        }
-        let parts: Vec<&[Batch]> = parts.iter().map(|batches| &batches[..]).collect();
-        let mut total = None;
+        self.stage(finish, &parts).await?;
+        let (window, mut total) = (self.request.window, None);
         if range.with_total || range.counts_from_end() {
-            let counted = session.fetch(finish.count(&self.inputs, &parts)).await?;
+            let counted = self.finishing_session().fetch(finish.count(&self.inputs, &slices(&parts))).await?;
             total = counted.row(0).get(0).integer().map(|count| total_within(window, count as u64));
         }
         let span = range.span(window, total)?;
-        let mut rows = session.stream(finish.select(
-            &self.inputs,
-            &parts,
-            &sink.selection(finish.output_types.len()),
-            span.within(window),
-        ));
-        let first = rows.try_next().await?;
-        sink.begin(&self.prepared.columns).await?;
-        Ok(span.found(pour(first, rows, 0, span.rows, sink).await?, total.filter(|_| range.with_total)))
+        let read = self.read_answer(finish, &parts, span.within(window), span.rows, sink).await?;
+        Ok(span.found(read, total.filter(|_| range.with_total)))
     }
 
-    async fn gather(&self, finish: &Finish) -> Result<Vec<Arc<Vec<Batch>>>> {
+    fn finishing_session(&self) -> &Session {
+        &self.snapshot.sessions[self.finisher]
+    }
+
+    async fn stage(&self, finish: &Finish, parts: &Parts) -> Result<()> {
+        for (index, stage) in finish.stages(&self.inputs) {
+            self.finishing_session().stage(stage, parts[index].clone()).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives the sink the first `shown` rows of the window, and says how many rows were read.
+    async fn read_answer(
+        &self,
+        finish: &Finish,
+        parts: &Parts,
+        window: Window,
+        shown: Option<u64>,
+        sink: &mut dyn Sink,
+    ) -> Result<u64> {
+        let selection = sink.selection(finish.output_types.len());
+        let mut rows = self.finishing_session().stream(finish.select(&self.inputs, &slices(parts), &selection, window));
+        let first = rows.try_next().await?;
+        sink.begin(&self.prepared.columns).await?;
+        pour(first, rows, 0, shown, sink).await
+    }
+
+    /// Also gives what a leading part found around the range.
+    async fn gather(&self, finish: &Finish, range: &Range) -> Result<(Parts, Found)> {
         let budget = Budget { settings: self.snapshot.broker.settings(), rows: 0.into(), bytes: 0.into() };
-        let mut parts: Vec<Arc<Vec<Batch>>> = Vec::new();
+        let (mut parts, mut found) = (Parts::new(), Found::default());
         for part in &finish.parts {
-            let batches = match &part.source {
-                PartSource::Page(rows, amounts) => {
-                    let mut collector = Collector {
-                        budget: &budget,
-                        width: part.types.len(),
-                        filling: Batch::default(),
-                        batches: Vec::new(),
-                    };
-                    self.rows(
-                        rows,
-                        amounts.window(self.inputs.dialect, &self.inputs.params)?,
-                        &Range::WHOLE,
-                        false,
-                        &mut collector,
-                    )
-                    .await?;
-                    collector.batches
+            let mut collector = Collector::new(&budget, part);
+            let fetch = async {
+                match &part.source {
+                    PartSource::Leading(rows) => {
+                        found = self.rows(rows, self.request.window, range, true, &mut collector).await?;
+                    }
+                    PartSource::Page(rows, amounts) => {
+                        let window = amounts.window(self.inputs.dialect, &self.inputs.params)?;
+                        self.rows(rows, window, &Range::WHOLE, false, &mut collector).await?;
+                    }
+                    PartSource::Scatter(scatter) => {
+                        let most_rows = budget.rows_left() + 1;
+                        let statement = finish.scatter(part, scatter, &self.inputs, &slices(&parts), most_rows);
+                        return self.scatter(statement, &budget).await;
+                    }
                 }
-                PartSource::Scatter(scatter) => {
-                    let earlier: Vec<&[Batch]> = parts.iter().map(|batches| &batches[..]).collect();
-                    let statement = finish.scatter(part, scatter, &self.inputs, &earlier, budget.rows_left() + 1);
-                    let spend = |batch: Batch| std::future::ready(budget.spend(&batch).map(|()| batch));
-                    let read = |session: &crate::shard::Session| {
-                        session.stream(statement.clone()).and_then(spend).try_collect::<Vec<Batch>>()
-                    };
-                    try_join_all(self.snapshot.sessions.iter().map(read)).await?.into_iter().flatten().collect()
-                }
+                Ok(collector.batches)
             };
+            let batches = fetch.await.map_err(|error| self.with_advice(error))?;
             parts.push(Arc::new(batches));
         }
-        Ok(parts)
+        Ok((parts, found))
+    }
+
+    async fn scatter(&self, statement: Statement, budget: &Budget<'_>) -> Result<Vec<Batch>> {
+        let spend = |batch: Batch| std::future::ready(budget.spend(&batch).map(|()| batch));
+        let read = |session: &Session| session.stream(statement.clone()).and_then(spend).try_collect::<Vec<Batch>>();
+        Ok(try_join_all(self.snapshot.sessions.iter().map(read)).await?.into_iter().flatten().collect())
     }
 
     fn with_advice(&self, error: crate::Error) -> crate::Error {
@@ -125,10 +146,16 @@ impl Run<'_> {
     }
 }
 
+fn slices(parts: &Parts) -> Vec<&[Batch]> {
+    parts.iter().map(|batches| &batches[..]).collect()
+}
+
 /// Keeps the rows of a paged part.
 struct Collector<'a> {
     budget: &'a Budget<'a>,
     width: usize,
+    /// If the last column is to hold each row's place, how many rows have been given one.
+    numbered: Option<i64>,
     filling: Batch,
     batches: Vec<Batch>,
 }
@@ -144,7 +171,9 @@ impl Sink for Collector<'_> {
     }
 
     fn push(&mut self, row: Row<'_>) -> Result<()> {
-        self.filling.push_row(row.cells().take(self.width));
+        self.numbered = self.numbered.map(|count| count + 1);
+        let place = self.numbered.map(Cell::Int);
+        self.filling.push_row(row.cells().take(self.width - usize::from(place.is_some())).chain(place));
         if self.filling.is_full() { self.keep() } else { Ok(()) }
     }
 
@@ -153,7 +182,12 @@ impl Sink for Collector<'_> {
     }
 }
 
-impl Collector<'_> {
+impl<'a> Collector<'a> {
+    fn new(budget: &'a Budget<'a>, part: &Part) -> Self {
+        let numbered = matches!(part.source, PartSource::Leading(_)).then_some(0);
+        Self { budget, width: part.types.len(), numbered, filling: Batch::default(), batches: Vec::new() }
+    }
+
     fn keep(&mut self) -> Result<()> {
         self.budget.spend(&self.filling)?;
         self.batches.push(std::mem::take(&mut self.filling));

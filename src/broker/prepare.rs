@@ -202,7 +202,7 @@ impl Broker {
                 let describe = async {
                     for part in &mut finish.parts {
                         part.types = match &mut part.source {
-                            PartSource::Page(rows, _) => {
+                            PartSource::Page(rows, _) | PartSource::Leading(rows) => {
                                 type_rows(rows, inputs, session).await.map(|()| rows.output_types.clone())?
                             }
                             PartSource::Scatter(_) => session.describe_values(part.shape(inputs)).await?,

@@ -28,7 +28,7 @@ pub(crate) use layout::Layout;
 use spread::Spread;
 use sqlparser::ast::{Expr, Function, FunctionArguments, Query, Select, SetExpr, WindowType};
 pub(crate) use text::{Limits, Text, Window};
-pub(crate) use write::{Finish, Form, Gap, Inputs, PartSource, Reading, Rows, Selection, Verbatim};
+pub(crate) use write::{Finish, Form, Gap, Inputs, Part, PartSource, Reading, Rows, Selection, Verbatim};
 
 use crate::Result;
 use crate::error::fail;
@@ -162,14 +162,13 @@ fn split(text: &Text, facts: &Facts<'_>, is_ambitious: bool) -> Result<Plan> {
         Ok(_) => "one shard has every row",
         Err(reason) => reason,
     };
-    let order = context.order_outputs(&mut query, facts.columns, unique::Reach::AllShards)?;
-    let parts = split::split(&mut context, &mut query, is_ambitious);
+    let finish = split::split(&mut context, &mut query, is_ambitious)?;
     // The splitter is meant to leave none. One that it missed would be read from a single shard.
     if context.reads_sharded_table(&query) {
         fail!(Unsupported, "Riffle cannot split this query: {reason}");
     }
-    let shape = if matches!(&parts[..], [part] if part.is_groups) { "groups" } else { "gather" };
-    planned(Method::Finish(Finish { parts, ordered: order.over(&query), output_types: Vec::new() }), shape, reason)
+    let shape = if matches!(&finish.parts[..], [part] if part.is_groups) { "groups" } else { "gather" };
+    planned(Method::Finish(finish), shape, reason)
 }
 
 /// A second look at the expansion of `*`, whose order differs among engines.

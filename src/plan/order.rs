@@ -152,6 +152,14 @@ impl Context<'_> {
         Ok(OutputOrder { width, keys, unique, key_volatility: self.volatility(&exprs) })
     }
 
+    /// The ORDER BY, for a SELECT with other outputs.
+    pub fn spelled_out_order(&self, select: &Select) -> Vec<OrderByExpr> {
+        let items = select.sort_by.iter();
+        let items =
+            items.map(|item| OrderByExpr { expr: clauses::resolved(select, &item.expr).clone(), ..item.clone() });
+        items.filter(|item| !self.is_constant(&item.expr)).collect()
+    }
+
     fn sort_keys(&self, select: &Select, reach: Reach) -> Result<Keys> {
         let (mut exprs, mut keys) = (Vec::new(), Vec::new());
         let makes_nulls =
@@ -224,6 +232,12 @@ impl Context<'_> {
 }
 
 impl OutputOrder {
+    /// For a first key that is known to be unique.
+    pub fn keep_first_key(&mut self) {
+        self.keys.truncate(1);
+        self.unique = true;
+    }
+
     /// Orders the rows of `query`, which is the one that this order was made for, however it has been split since.
     pub fn over(self, query: &Query) -> Ordered {
         // A LIMIT stops the engine from merging the query into the outer one, which would draw each random key twice.

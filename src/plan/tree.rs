@@ -187,6 +187,11 @@ pub(super) fn free_columns(node: &impl Visit) -> BTreeSet<Col> {
     columns
 }
 
+/// The columns that the node reads from these relations outside it, in order.
+pub(super) fn columns_of(node: &impl Visit, relations: &[String]) -> Vec<Col> {
+    free_columns(node).into_iter().filter(|col| relations.contains(&col.relation)).collect()
+}
+
 pub(super) fn has_subquery(node: &impl Visit) -> bool {
     let mut found = false;
     subqueries(node, |_| found = true);

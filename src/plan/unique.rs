@@ -168,7 +168,7 @@ impl Context<'_> {
         Dependencies { leaves, equalities }
     }
 
-    fn matches_one_at_most(&self, factor: &TableFactor, on: &[Expr], reach: Reach) -> bool {
+    pub fn matches_one_at_most(&self, factor: &TableFactor, on: &[Expr], reach: Reach) -> bool {
         let pairs = on
             .iter()
             .filter_map(clauses::equated_columns)

@@ -4,7 +4,7 @@ import pytest
 
 from harness import rows
 
-from .cluster import assert_exact, refusal
+from .cluster import assert_exact, refusal, walk
 from .conftest import ENGINES
 
 SHAPES = {
@@ -320,6 +320,23 @@ def test_a_correlated_subquery_looks_gathered_rows_up(cluster, client):
     assert_exact(cluster, client, sql)
     finish = client.post("/query/explain", {"sql": sql})["statements"][-1]["sql"]
     assert "jsonb_object_agg" in finish
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT i.id, c.name FROM items i LEFT JOIN customers c ON c.id = i.product_id ORDER BY i.qty DESC, 1",
+        """SELECT i.id, c.nick, o.status FROM items i LEFT JOIN customers c ON c.id = i.qty AND c.score > 0
+            JOIN orders o ON o.id = i.order_id WHERE o.total > 1 ORDER BY o.placed, i.id""",
+        "SELECT id, (SELECT max(o.id) FROM orders o WHERE o.id = i.id + 0 AND o.id < 9) FROM items i ORDER BY id",
+        "SELECT o.*, EXISTS (SELECT 1 FROM items WHERE id = o.id) AS found FROM orders o ORDER BY total, id",
+    ],
+)
+def test_rows_that_only_gain_columns_are_paged_first(cluster, client, frugal, sql):
+    assert assert_exact(cluster, client, sql)["shape"] == "gather"
+    expected = cluster.expected(sql).rows
+    assert walk(frugal, sql, 7) == walk(frugal, sql, 7, backwards=True) == expected
+    assert rows(frugal.sql(f"{sql} LIMIT 5 OFFSET 30")) == expected[30:35]
 
 
 def test_too_many_rows_to_gather_are_refused_with_advice(frugal):

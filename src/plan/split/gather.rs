@@ -102,7 +102,7 @@ impl Splitter<'_, '_> {
     }
 
     /// Whether a derived table would lose its order, or some digits, if it were fetched as it is.
-    fn is_finished_last(&self, leaf: &TableFactor) -> bool {
+    pub(super) fn is_finished_last(&self, leaf: &TableFactor) -> bool {
         let relation = tree::relation_id(leaf).and_then(|id| self.context.relations.get(&id));
         is_ordered(leaf) || relation.is_some_and(|relation| relation.fields.iter().any(|field| field.has_unseen_digits))
     }
@@ -225,27 +225,26 @@ impl Splitter<'_, '_> {
     }
 
     fn fetch(&mut self, select: &mut Select, unit: &Unit) {
-        let ids = clauses::leaf_ids(&unit.from);
-        let needed: Vec<Col> =
-            tree::free_columns(select).into_iter().filter(|col| ids.contains(&col.relation)).collect();
-        let mut columns: Vec<String> = needed.iter().map(|col| col.value().to_string()).collect();
-        let mut originals: Vec<Option<Col>> = needed.iter().cloned().map(Some).collect();
-        if needed.is_empty() {
-            columns.push("1".to_owned());
-            originals.push(None);
-        }
-        let (part, rest, narrowings) = (self.parts.len(), unit.rest(), self.narrowings(unit));
-        let replacements = self.add_part(
-            &unit.name,
-            PartSource::Scatter(Scatter {
-                shapes: columns.clone(),
-                columns,
-                rest,
-                narrowings,
-                grouping: String::new(),
-            }),
-            &originals,
-        );
+        let needed = tree::columns_of(select, &clauses::leaf_ids(&unit.from));
+        let filler = needed.is_empty().then(|| "1".to_owned());
+        let columns: Vec<String> = needed.iter().map(|col| col.value().to_string()).chain(filler).collect();
+        let (rest, narrowings, width) = (unit.rest(), self.narrowings(unit), columns.len());
+        let scatter = Scatter { shapes: columns.clone(), columns, rest, narrowings, grouping: String::new() };
+        self.read_from_part(select, &unit.name, PartSource::Scatter(scatter), &needed, width);
+    }
+
+    /// Adds a part of `width` columns, the first of which copy `needed`, and makes the SELECT read those from it.
+    pub(super) fn read_from_part(
+        &mut self,
+        select: &mut Select,
+        name: &str,
+        source: PartSource,
+        needed: &[Col],
+        width: usize,
+    ) -> Vec<Col> {
+        let part = self.parts.len();
+        let originals: Vec<Option<Col>> = (0..width).map(|index| needed.get(index).cloned()).collect();
+        let replacements = self.add_part(name, source, &originals);
         self.origins.extend(needed.iter().cloned().enumerate().map(|(index, col)| (col, (part, index))));
         tree::rewrite(select, |expr, _| {
             if let Some(Ok(index)) =
@@ -254,6 +253,7 @@ impl Splitter<'_, '_> {
                 *expr = replacements[index].expr();
             }
         });
+        replacements
     }
 
     pub(super) fn narrowings(&self, unit: &Unit) -> Vec<Narrowing> {

@@ -12,6 +12,7 @@ mod access;
 mod condense;
 mod gather;
 mod groups;
+mod lead;
 mod means;
 mod partials;
 
@@ -24,8 +25,10 @@ use super::context::{Context, Field, Home, Relation};
 use super::spread::Spread;
 use super::text::Amounts;
 use super::tree::{self, Col};
-use super::write::{Part, PartSource, Rows, marker};
+use super::unique::Reach;
+use super::write::{Finish, Part, PartSource, Rows, marker};
 use super::{clauses, order};
+use crate::Result;
 use crate::sql::{Volatility, column_name};
 
 struct Splitter<'s, 'a> {
@@ -49,17 +52,22 @@ fn part_table(name: &str) -> TableFactor {
     factor
 }
 
-/// Makes the query read parts in place of sharded tables, and gives those.
-pub(super) fn split(context: &mut Context<'_>, query: &mut Query, is_ambitious: bool) -> Vec<Part> {
-    if is_ambitious {
-        means::spell_out_compared(context, query);
-    }
-    let splits_means = means::can_split(context, query);
+/// Makes the query read parts in place of sharded tables.
+pub(super) fn split(context: &mut Context<'_>, query: &mut Query, is_ambitious: bool) -> Result<Finish> {
     let mut splitter =
-        Splitter { context, is_ambitious, splits_means, parts: Vec::new(), named: 0, origins: HashMap::new() };
+        Splitter { context, is_ambitious, splits_means: false, parts: Vec::new(), named: 0, origins: HashMap::new() };
+    let is_led = is_ambitious && splitter.lead(query).is_some();
+    let mut order = splitter.context.order_outputs(query, splitter.context.facts.columns, Reach::AllShards)?;
+    if is_led {
+        order.keep_first_key();
+    }
+    if is_ambitious {
+        means::spell_out_compared(splitter.context, query);
+    }
+    splitter.splits_means = means::can_split(splitter.context, query);
     splitter.query(query);
     splitter.choose_access(query);
-    splitter.parts
+    Ok(Finish { parts: splitter.parts, ordered: order.over(query), output_types: Vec::new() })
 }
 
 impl Splitter<'_, '_> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::part::{Narrowing, Part, Scatter, Supply};
+use super::part::{Narrowing, Part, PartSource, Scatter, Supply};
 use super::{Form, Inputs, Selection, Writer, marker, order_clause, select_list};
 use crate::plan::order::Ordered;
 use crate::plan::text::Window;
@@ -20,6 +20,10 @@ pub(crate) struct Finish {
 }
 
 impl Finish {
+    pub fn is_led(&self) -> bool {
+        self.parts.first().is_some_and(|part| matches!(part.source, PartSource::Leading(_)))
+    }
+
     /// The statement that every shard runs for a scattered part, given the parts before it.
     pub fn scatter(
         &self,

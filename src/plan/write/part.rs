@@ -30,6 +30,8 @@ pub(crate) struct Part {
 pub(crate) enum PartSource {
     Scatter(Scatter),
     Page(Box<Rows>, Amounts),
+    /// The rows of the request's own page, each of which gives one row of the answer. Its last column is their place.
+    Leading(Box<Rows>),
 }
 
 /// `SELECT columns rest grouping`, on every shard.
@@ -86,7 +88,7 @@ impl Part {
             PartSource::Scatter(Scatter { shapes, rest, grouping, .. }) => {
                 format!("SELECT {} {rest}{grouping}", select_list(shapes))
             }
-            PartSource::Page(rows, _) => {
+            PartSource::Page(rows, _) | PartSource::Leading(rows) => {
                 format!("SELECT {} FROM {}", select_list(&rows.ordered.outputs), rows.ordered.from)
             }
         }
