@@ -218,8 +218,14 @@ class Generator:
     def select(self, depth, like=None, may_star=False):
         """With `like`, its outputs have those kinds, or there is no such query."""
         source, scope = self.source(depth)
-        rest = f"FROM {source}" + (f" WHERE {self.condition(scope, depth)}" if self.chance(0.55) else "")
+        where = f" WHERE {self.condition(scope, depth)}" if self.chance(0.55) else ""
         is_distinct, keys = self.chance(0.15), [self.value(scope, 0) for _ in range(2)]
+        if self.chance(0.15) and (reference := self.column(scope, ["int"])):
+            # As an ORM follows a foreign key, for its columns alone.
+            alias = f"t{next(self.numbers)}"
+            source += f" LEFT JOIN customers {alias} ON {alias}.id = {reference.sql}"
+            scope = scope + [Value(f"{alias}.{name}", kind) for name, kind in TABLES["customers"].items()]
+        rest = f"FROM {source}{where}"
         if like:
             pairs = [self.link([output], scope) for output in like]
             if None in pairs:

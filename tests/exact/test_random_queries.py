@@ -22,6 +22,8 @@ def test_random_queries_equal_one_database(cluster, client, query_seed, pytestco
             outcomes["rejected by the database"] += 1
         except (AssertionError, RequestFailed) as error:
             failures.append(f"query {number}: {body}\n  ORDER BY {order} {params}\n  {str(error)[:400]}")
+            # With -s, a long run shows each failure as it comes.
+            print(failures[-1], flush=True)
     print(dict(outcomes))
     assert not failures, "\n".join(failures)
     assert outcomes["rows"] + outcomes["groups"] + outcomes["gather"] >= 0.8 * count
