@@ -236,9 +236,11 @@ class Generator:
             values = self.some(groups, 1, 2) + [self.aggregate(scope) for _ in range(self.rng.randint(1, 3))]
             keys = [*groups, self.aggregate(scope)]
             rest += f" GROUP BY {', '.join(group.sql for group in groups)}" if groups else ""
-            if self.chance(0.3):
+            if is_filtered := self.chance(0.3):
                 rest += f" HAVING {self.condition([self.aggregate(scope), self.aggregate(scope)], 0)}"
-            if groups and self.chance(0.15):
+            # MariaDB itself gets these wrong.
+            is_unsafe = self.flavour == "mariadb" and is_filtered and "(DISTINCT" in f"{values} {keys} {rest}"
+            if groups and self.chance(0.15) and not is_unsafe:
                 values.append(self.window([value for value in values if "<<" not in value.sql] or groups))
         elif may_star and self.chance(0.15):
             return Select(f"SELECT * {rest}", [Value("", "")], [key.sql for key in keys])

@@ -288,6 +288,16 @@ def test_floats_and_json_compare_as_in_one_database(cluster, client):
         assert_exact(cluster, client, sql)
 
 
+def test_having_under_a_window_is_exact_or_refused_with_a_remedy(cluster, client):
+    groups = "FROM items i LEFT JOIN notes n ON n.score = i.order_id GROUP BY i.id HAVING sum(order_id) > 38"
+    outputs, window = "i.id, count(DISTINCT n.name) AS names", "rank() OVER (ORDER BY i.id)"
+    if cluster.flavour == "mariadb":
+        assert "outer query" in refusal(client, f"SELECT {outputs}, {window} {groups}")
+    else:
+        assert_exact(cluster, client, f"SELECT {outputs}, {window} {groups} ORDER BY 1")
+    assert_exact(cluster, client, f"SELECT i.*, {window} FROM (SELECT {outputs} {groups}) i ORDER BY 1")
+
+
 @pytest.mark.parametrize("engine", ["sqlite"])
 def test_a_made_up_column_name_is_not_taken_for_a_string(client):
     assert "cannot resolve" in refusal(client, 'SELECT "count(*)" FROM (SELECT count(*) FROM orders)')
