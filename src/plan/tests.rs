@@ -36,7 +36,7 @@ fn catalog(text: &Text) -> Catalog {
     Catalog {
         tables: tables.into_iter().map(|name| (name.clone(), table(name))).collect(),
         functions: functions.into_iter().map(|name| (name.clone(), function(&name))).collect(),
-        mariadb: false,
+        ..Catalog::default()
     }
 }
 
