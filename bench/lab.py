@@ -39,7 +39,7 @@ class Lab:
         self.offset = self.scaled(1_000_000)
 
         jvm = stack.enter_context(JavaPeer("shardingsphere", "ShardingSpherePeer"))
-        every_engine = {
+        self.common_peers = {
             **self._chosen("riffle", FIRST_JUMP, riffle.first_jump),
             **self._chosen("riffle", "Riffle, later jump", riffle.later_jump),
             **self._chosen("riffle", "Riffle, next by token", riffle.next_by_token),
@@ -47,11 +47,11 @@ class Lab:
             **self._chosen("one-table", "One unsharded table", baselines.one_table),
         }
         self.postgres_peers = {
-            **every_engine,
+            **self.common_peers,
             **self._chosen("fdw", "postgres_fdw", postgres_fdw),
             **self._chosen("shardingsphere", "ShardingSphere-JDBC", partial(shardingsphere, jvm)),
         }
-        self.mariadb_peers = {**every_engine, **self._chosen("spider", "Spider", spider)}
+        self.mariadb_peers = {**self.common_peers, **self._chosen("spider", "Spider", spider)}
         self.port_peers = {
             **self._chosen("riffle", FIRST_JUMP, riffle.first_jump),
             **self._chosen("riffle", "The same, on the PostgreSQL port", riffle.first_jump_on_port),

@@ -109,6 +109,17 @@ def link_customers(database: Database) -> None:
     database.run("ALTER TABLE orders ADD FOREIGN KEY (customer_id) REFERENCES customers")
 
 
+def spread_sellers(cluster: Cluster) -> None:
+    """Places them by their own id, so that an order's seller is usually on another shard."""
+    filters = {shard: f"id % {len(cluster.shards)} = {index}" for index, shard in enumerate(cluster.shards)}
+    for database, condition in {cluster.whole: "true", **filters}.items():
+        database.run(f"""
+            CREATE TABLE sellers (id int PRIMARY KEY, name text NOT NULL);
+            INSERT INTO sellers SELECT id, 'Seller ' || id FROM generate_series(0, {CUSTOMERS - 1}) id
+            WHERE {condition}""")
+        database.run("VACUUM ANALYZE sellers")
+
+
 def drop_database(database: Database, admin: Database) -> None:
     database.disconnect()
     admin.run(f"DROP DATABASE {database.name} WITH (FORCE)")

@@ -38,3 +38,4 @@ class Query:
 BY_TIME = Query("created_at")
 BY_RECIPIENT = Query("recipient")
 WITH_CUSTOMER = Query("created_at", f"{ORDER_COLUMNS}, c.name", " JOIN customers c ON c.id = o.customer_id")
+WITH_SELLER = Query("created_at", f"{ORDER_COLUMNS}, s.name", " LEFT JOIN sellers s ON s.id = o.customer_id")

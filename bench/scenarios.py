@@ -11,8 +11,8 @@ from .lab import FIRST_JUMP, RIFFLE_STORE, USUAL_SHARDS, Lab, fill
 from .mariadb_data import mariadb_cluster
 from .peers.pager import Case
 from .peers.stored import STORED_PAGE_ROWS
-from .postgres_data import SERVER_SETTINGS, PostgresOrders, index_recipients, link_customers
-from .queries import BY_RECIPIENT, BY_TIME, WITH_CUSTOMER, Query
+from .postgres_data import SERVER_SETTINGS, PostgresOrders, index_recipients, link_customers, spread_sellers
+from .queries import BY_RECIPIENT, BY_TIME, WITH_CUSTOMER, WITH_SELLER, Query
 from .report import Table
 
 DELAY_MS = 20
@@ -66,6 +66,14 @@ def join(lab: Lab) -> Table:
     return table
 
 
+def lookup(lab: Lab) -> Table:
+    table, cluster = _table(lab, "A join across shards", USUAL, "Left-joined to"), lab.usual_cluster
+    spread_sellers(cluster)
+    case = Case(cluster, WITH_SELLER, lab.limits)
+    fill(table, case, lab.common_peers, {"A table with its own shard key": lab.offset})
+    return table
+
+
 def port(lab: Lab) -> Table:
     table = Table("The PostgreSQL port", f"{lab.rows:,} rows on {USUAL}.", "Offset", FIRST_JUMP)
     fill(table, Case(lab.usual_cluster, BY_TIME, lab.limits), lab.port_peers, _labelled(lab, [0, 100_000, 1_000_000]))
@@ -89,7 +97,7 @@ def mariadb(lab: Lab) -> Table:
 
 SCENARIOS: Mapping[str, Callable[[Lab], Table]] = {
     scenario.__name__: scenario
-    for scenario in (offsets, shards, placement, delay, collation, join, port, stored, mariadb)
+    for scenario in (offsets, shards, placement, delay, collation, join, lookup, port, stored, mariadb)
 }
 
 

@@ -14,7 +14,7 @@ from ..measure import MAX_SAMPLES, Rows, TooSlow, Trial, median_ms
 from ..queries import PAGE_ROWS
 from .pager import Case, Pager
 
-JOIN_SETTINGS = {"riffle.table.customers.replicated": True}
+JOIN_SETTINGS = {"riffle.table.customers.replicated": True, "riffle.table.sellers.shardKey": "id"}
 MAX_STALE_MS = 600_000
 TIMEOUT_CODES = {250, 400}
 
