@@ -96,6 +96,16 @@ pub(super) fn call(name: &str, args: Vec<Expr>) -> Expr {
     })
 }
 
+pub(super) fn case_when(condition: Expr, result: Expr) -> Expr {
+    Expr::Case {
+        case_token: helpers::attached_token::AttachedToken::empty(),
+        end_token: helpers::attached_token::AttachedToken::empty(),
+        operand: None,
+        conditions: vec![CaseWhen { condition, result }],
+        else_result: None,
+    }
+}
+
 /// Parsed once, to lend the many fields that Riffle leaves empty.
 static MODEL: LazyLock<(Query, Select)> = LazyLock::new(|| {
     let parsed = Parser::new(Dialect::Postgres.grammar())

@@ -101,9 +101,11 @@ class Generator:
         return inner
 
     def compound(self, depth):
-        left = self.select(depth - 1)
-        right = self.select(depth - 1, like=left.outputs)
         operator = self.pick(["UNION", "UNION ALL", "UNION ALL", "INTERSECT", "EXCEPT"])
+        # MySQL itself gets these wrong if a column is NOT NULL on one side only.
+        form = "CASE WHEN TRUE THEN {} END" if self.flavour == "mysql" and "UNION" not in operator else "{}"
+        left = self.select(depth - 1, form=form)
+        right = self.select(depth - 1, like=left.outputs, form=form)
         return Select(f"{left.sql} {operator} {right.sql}", left.outputs) if right else left
 
     def relation(self, depth):
@@ -215,7 +217,7 @@ class Generator:
         forms += [Value(f"sum({number.sql}) OVER ({partition} {order})", number.kind)] if number else []
         return self.pick(forms)
 
-    def select(self, depth, like=None, may_star=False):
+    def select(self, depth, like=None, may_star=False, form="{}"):
         """With `like`, its outputs have those kinds, or there is no such query."""
         source, scope = self.source(depth)
         where = f" WHERE {self.condition(scope, depth)}" if self.chance(0.55) else ""
@@ -248,6 +250,6 @@ class Generator:
             values = [self.value(scope, depth) for _ in range(self.rng.randint(1, 4))]
             values += [self.window(scope)] if self.chance(0.15) else []
         outputs = [Value(f"c{at}", value.kind, value.identifies) for at, value in enumerate(values)]
-        items = ", ".join(f"{value.sql} AS c{at}" for at, value in enumerate(values))
+        items = ", ".join(f"{form.format(value.sql)} AS c{at}" for at, value in enumerate(values))
         hidden_keys = [] if is_distinct else [key.sql for key in keys]
         return Select(f"SELECT {'DISTINCT ' * is_distinct}{items} {rest}", outputs, hidden_keys)

@@ -259,6 +259,21 @@ def test_floats_and_json_compare_as_in_one_database(cluster, client):
         assert_exact(cluster, client, sql)
 
 
+@pytest.mark.parametrize("engine", ["mysql"])
+def test_a_null_matches_no_value_in_a_set_operation(cluster, client):
+    cluster.run("CREATE TABLE filled (x int NOT NULL, y int NOT NULL)", "CREATE TABLE gappy (x int, y int)")
+    cluster.insert("filled", [(0, "3, 1"), (0, "2, 34")])
+    cluster.insert("gappy", [(0, "2, NULL"), (0, "3, NULL"), (0, "3, 1")])
+    for left in (
+        "SELECT x, y FROM filled",
+        "(SELECT x, count(*) * max(y) FROM filled GROUP BY 1 ORDER BY 1 DESC LIMIT 2)",
+    ):
+        assert rows(client.sql(f"{left} EXCEPT SELECT * FROM gappy")) == [[2, 34]]
+        assert rows(client.sql(f"{left} INTERSECT SELECT * FROM gappy")) == [[3, 1]]
+    constants = "SELECT id, 34 FROM customers WHERE id = 2"
+    assert rows(client.sql(f"{constants} EXCEPT SELECT id, score FROM customers")) == [[2, 34]]
+
+
 def test_having_under_a_window_is_exact_or_refused_with_a_remedy(cluster, client):
     groups = "FROM items i LEFT JOIN notes n ON n.score = i.order_id GROUP BY i.id HAVING sum(order_id) > 38"
     outputs, window = "i.id, count(DISTINCT n.name) AS names", "rank() OVER (ORDER BY i.id)"

@@ -9,6 +9,7 @@
 
 mod cte;
 mod expr;
+mod faults;
 mod from;
 mod leaf;
 mod order;
@@ -76,25 +77,6 @@ fn unsupported(what: impl std::fmt::Display) -> Error {
     ErrorKind::Unsupported.error(format_args!("Riffle cannot split a query with {}", tree::readable(&what.to_string())))
 }
 
-/// MariaDB 10.11 tests HAVING against the wrong group when it sorts a join to group it, and then applies a window.
-fn misreads_having(context: &Context<'_>, select: &Select) -> bool {
-    let needs_sorted_groups = |expr: &Expr, depth| match expr {
-        Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) if depth == 0 => {
-            list.duplicate_treatment == Some(DuplicateTreatment::Distinct)
-                || ["group_concat", "json_arrayagg"].contains(&context.function_name(name).as_str())
-        }
-        _ => false,
-    };
-    let may_join = || {
-        !matches!(clauses::leaves_and_joins(&select.from).0[..], [TableFactor::Table { .. }])
-            || tree::has_subquery(&select.selection)
-    };
-    select.having.is_some()
-        && !clauses::windows(select).is_empty()
-        && may_join()
-        && tree::any(select, needs_sorted_groups)
-}
-
 impl<'a> Binder<'_, 'a> {
     fn query(&mut self, query: &mut Query, as_select: bool) -> Result<Vec<Field>> {
         while let SetExpr::Query(inner) = &*query.body
@@ -137,11 +119,18 @@ impl<'a> Binder<'_, 'a> {
         match body {
             SetExpr::Select(select) => self.select(select, &mut Vec::new()),
             SetExpr::Query(query) => self.query(query, false),
-            SetExpr::SetOperation { left, right, .. } => {
+            SetExpr::SetOperation { left, right, op, .. } => {
+                let may_lose_nulls = self.may_lose_nulls(*op);
+                if may_lose_nulls {
+                    [&mut **left, &mut **right].into_iter().for_each(faults::enclose_queries);
+                }
                 let (mut fields, others) = (self.body(left)?, self.body(right)?);
                 for (field, other) in fields.iter_mut().zip(others) {
                     field.not_null &= other.not_null;
                     field.class = field.class.take().filter(|class| other.class.as_ref() == Some(class));
+                }
+                if may_lose_nulls {
+                    [left, right].into_iter().for_each(|side| faults::declare_nullable(side, &fields));
                 }
                 Ok(fields)
             }
@@ -196,13 +185,7 @@ impl<'a> Binder<'_, 'a> {
         // An aggregate in the ORDER BY alone also makes the query a grouped one.
         select.sort_by = std::mem::take(order);
         self.having(select)?;
-        if self.context.facts.catalog.mariadb && self.context.facts.is_sharded && misreads_having(self.context, select)
-        {
-            return Err(unsupported(
-                "a join, HAVING, a window and GROUP_CONCAT or a DISTINCT aggregate, in which MariaDB loses rows; \
-                 move the window to an outer query",
-            ));
-        }
+        self.check_having_under_window(select)?;
         let (grouped_by, has_sets) = clauses::grouping(select);
         if has_sets || (grouped_by.is_empty() && self.context.is_grouped(select)) {
             fields.iter_mut().for_each(|field| field.not_null = false);
