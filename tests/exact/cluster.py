@@ -4,7 +4,7 @@ from collections import Counter
 
 from harness import RequestFailed, rows
 
-from .oracle import ask
+from .oracle import Rejected, ask
 
 SHARDS = 3
 STRATEGIES = ["merge", "lookup-twice", "seek"]
@@ -118,6 +118,8 @@ def assert_exact_but_for_ties(cluster, client, body, order=(), params=()):
         folded(cluster.expected(ordered_by([*order, *(f"{place} {way}" for place in places)]), params).rows)
         for way in ("ASC", "DESC")
     )
+    if not len(expected.rows) == len(rising) == len(falling):
+        raise Rejected(f"the database disagrees with itself: {sql}")
     reply = client.sql(sql, params=params)
     assert_columns(reply, expected)
     paged = folded(rows(client.page(sql, numRows=len(rising) + 1, params=params)))

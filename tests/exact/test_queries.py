@@ -274,6 +274,16 @@ def test_a_null_matches_no_value_in_a_set_operation(cluster, client):
     assert rows(client.sql(f"{constants} EXCEPT SELECT id, score FROM customers")) == [[2, 34]]
 
 
+@pytest.mark.parametrize("engine", ["mysql"])
+def test_a_part_with_a_subquery_is_staged_again_and_again(cluster, client):
+    body = """SELECT g.who, count(*), max(c.name)
+        FROM (SELECT customer_id AS who, count(*) AS n FROM orders GROUP BY 1) g
+        LEFT JOIN customers c ON c.id = g.n
+        WHERE NOT EXISTS (SELECT 1 FROM orders o WHERE o.customer_id = g.who AND total > 50) GROUP BY g.who"""
+    for order in ("1", "1 DESC", "2, 1", "3, 1"):
+        assert_exact(cluster, client, f"{body} ORDER BY {order}")
+
+
 def test_having_under_a_window_is_exact_or_refused_with_a_remedy(cluster, client):
     groups = "FROM items i LEFT JOIN notes n ON n.score = i.order_id GROUP BY i.id HAVING sum(order_id) > 38"
     outputs, window = "i.id, count(DISTINCT n.name) AS names", "rank() OVER (ORDER BY i.id)"

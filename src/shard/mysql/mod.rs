@@ -31,8 +31,19 @@ struct Link {
 
 impl Link {
     async fn query(&mut self, statement: &Statement) -> Result<Batch> {
-        let rows: Vec<Row> = self.conn.exec(statement.text.as_str(), params(statement)).await.map_err(failure)?;
-        Ok(batch_of(&rows))
+        Ok(self.run_once(statement).await?.1)
+    }
+
+    /// Does not keep the statement prepared: MariaDB can lose track of a subquery's columns when it runs one again.
+    async fn run_once(&mut self, statement: &Statement) -> Result<(Vec<Type>, Batch)> {
+        let prepared = self.conn.prep(statement.text.as_str()).await.map_err(failure)?;
+        let read = async {
+            let result = self.conn.exec_iter(&prepared, params(statement)).await?;
+            let columns = result.columns_ref().iter().map(types::of_column).collect();
+            Ok((columns, batch_of(&result.collect_and_drop::<Row>().await?)))
+        };
+        let outcome = read.await;
+        self.conn.close(prepared).await.and(outcome).map_err(failure)
     }
 
     async fn stream(&mut self, prepared: &mysql_async::Statement, params: Params, outlet: Outlet) -> Result<()> {
@@ -94,7 +105,7 @@ impl Connection for Link {
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
         let prepared = self.conn.prep(statement.text.as_str()).await.map_err(failure)?;
         let outcome = self.stream(&prepared, params(&statement), outlet).await;
-        // MariaDB can lose track of a subquery's columns when it runs a statement again. Riffle's own wrappers are safe.
+        // As in `run_once`, but Riffle's own wrappers are safe to run again.
         let has_subquery = statement.text.matches("SELECT").count() > 1 + statement.text.matches(") riffle_").count();
         if has_subquery { outcome.and(self.conn.close(prepared).await.map_err(failure)) } else { outcome }
     }

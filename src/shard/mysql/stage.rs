@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use mysql_async::Value;
 use mysql_async::prelude::Queryable;
 
-use super::{Link, failure, params, types};
+use super::{Link, failure, types};
 use crate::row::{Batch, Cell};
-use crate::sql::{Sorting, Stage, Type, column_name};
+use crate::sql::{Sorting, Stage, Statement, Type, column_name};
 use crate::{ErrorKind, Result};
 
 /// A statement takes at most 65,535 parameters.
@@ -29,7 +29,7 @@ pub(super) async fn create(link: &mut Link, stage: &Stage) -> Result<()> {
          LEFT JOIN (SELECT * FROM ({}) shape LIMIT 0) shape ON FALSE LIMIT 0",
         stage.name, stage.shape.text
     );
-    link.conn.exec_drop(text, params(&stage.shape)).await.map_err(failure).map_err(|error| match error.kind() {
+    link.query(&Statement { text, ..stage.shape.clone() }).await.map_err(|error| match error.kind() {
         ErrorKind::Forbidden => {
             error.at("this query is finished in a temporary table, so grant CREATE TEMPORARY TABLES")
         }

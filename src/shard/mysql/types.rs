@@ -3,10 +3,9 @@
 use std::io::Write;
 
 use mysql_async::consts::{ColumnFlags, ColumnType as Wire};
-use mysql_async::prelude::Queryable;
 use mysql_async::{Column as WireColumn, Row, Value};
 
-use super::{Link, failure, params};
+use super::Link;
 use crate::Result;
 use crate::row::{Batch, Cell, Column, Compare, Kind};
 use crate::sql::{Sorting, Statement, Type, column_name};
@@ -61,9 +60,7 @@ pub(super) fn of_column(column: &WireColumn) -> Type {
 /// Runs the query for no rows, because a parameter has no type until then.
 pub(super) async fn describe_values(link: &mut Link, shape: &Statement) -> Result<Vec<Type>> {
     let text = format!("SELECT * FROM ({}) shape LIMIT 0", shape.text);
-    let result = link.conn.exec_iter(text, params(shape)).await.map_err(failure)?;
-    let mut types: Vec<Type> = result.columns_ref().iter().map(of_column).collect();
-    result.drop_result().await.map_err(failure)?;
+    let (mut types, _) = link.run_once(&Statement { text, ..shape.clone() }).await?;
     let texts: Vec<usize> = (0..types.len()).filter(|index| types[*index].cast == "CHAR").collect();
     if texts.is_empty() {
         return Ok(types);
