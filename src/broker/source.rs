@@ -45,11 +45,11 @@ impl<'a> Shards<'a> {
         &self.snapshot.sessions[self.session_index(shard)]
     }
 
-    /// To a distant shard, a trip for each fence takes longer than numbering the rows.
+    /// To a distant shard, two trips for each fence take longer than numbering the rows.
     async fn hops_one_by_one(&self, shard: usize, stride: u64) -> Result<bool> {
         let numbering = NUMBERING_TIME.saturating_mul(stride.try_into().unwrap_or(u32::MAX));
         Ok(self.reading.can_hop_one_by_one(stride)
-            && self.session(shard).stamp().await?.round_trip.is_some_and(|trip| trip < numbering))
+            && self.session(shard).stamp().await?.round_trip.is_some_and(|trip| trip < numbering / 2))
     }
 
     async fn ask_fences(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Result<Vec<Cut>> {

@@ -67,6 +67,9 @@ pub(crate) struct Statement {
     pub text: String,
     pub params: Vec<Bound>,
     pub sample: Option<Sample>,
+    /// MySQL's driver may keep it prepared. When MariaDB 10.11 runs a statement again, it can lose track of a subquery's
+    /// columns, or forget that an index covers it and sort the whole table.
+    pub is_reusable: bool,
 }
 
 /// Only every `stride`-th row is wanted, and `count` of those. Stepping over a row is cheaper than numbering it.
@@ -80,7 +83,7 @@ pub(crate) struct Sample {
 
 impl Statement {
     pub fn new(text: impl Into<String>, params: impl IntoIterator<Item = Value>) -> Self {
-        Self { text: text.into(), params: params.into_iter().map(Bound::Value).collect(), sample: None }
+        Self { text: text.into(), params: params.into_iter().map(Bound::Value).collect(), ..Self::default() }
     }
 }
 

@@ -210,3 +210,19 @@ def test_fences_far_apart(cluster, client, direction):
     for skipped, offset in enumerate((50_000, 55_555, 59_990, 95_000)):
         expected = cluster.expected(f"{sql} LIMIT 20 OFFSET {offset}", [skipped]).rows
         assert rows(client.page(sql, offset=offset, numRows=20, params=[skipped])) == expected
+
+
+@pytest.mark.parametrize("engine", ["mysql"])
+def test_a_repeated_jump_still_walks_the_index(cluster, client):
+    table, count, offset = "long_log", 90_000, 1500
+    cluster.run(f"CREATE TABLE {table} (id int PRIMARY KEY, at int NOT NULL, note text, INDEX (at, id))")
+    cluster.insert(table, ((n, f"{n}, {-n}, ''") for n in range(count)))
+
+    def rows_scanned():
+        return int(cluster.whole.run("SHOW GLOBAL STATUS LIKE 'Handler_read_rnd_next'")[0][1])
+
+    before = rows_scanned()
+    for _ in range(3):
+        page = client.page(f"SELECT id, note FROM {table} ORDER BY at", offset=offset, numRows=1)
+        assert rows(page) == [[count - 1 - offset, ""]]
+    assert rows_scanned() - before < count

@@ -157,6 +157,6 @@ impl Reading<'_> {
             "SELECT dense_rank() OVER (ORDER BY CAST(item AS {}){collate}) FROM {source} ORDER BY place",
             ty.cast
         );
-        Statement { text, params: vec![param], sample: None }
+        Statement { text, params: vec![param], ..Statement::default() }
     }
 }

@@ -133,7 +133,7 @@ impl Reading<'_> {
         let cases = self.after(&mut writer, from);
         let skipped = from.and_then(|gap| gap.ties).unwrap_or(0);
         let template = self.ordered_select(&mut writer, &self.columns, &self.rows.ordered.from, &cases, limit, skipped);
-        writer.statement(&template)
+        Statement { is_reusable: template.matches("SELECT").count() == 1, ..writer.statement(&template) }
     }
 
     /// A short read of keys, whose plan shows whether an index gives their order.

@@ -34,7 +34,7 @@ impl Link {
         Ok(self.run_once(statement).await?.1)
     }
 
-    /// Does not keep the statement prepared: MariaDB can lose track of a subquery's columns when it runs one again.
+    /// Does not keep the statement prepared.
     async fn run_once(&mut self, statement: &Statement) -> Result<(Vec<Type>, Batch)> {
         let prepared = self.conn.prep(statement.text.as_str()).await.map_err(failure)?;
         let read = async {
@@ -105,9 +105,7 @@ impl Connection for Link {
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
         let prepared = self.conn.prep(statement.text.as_str()).await.map_err(failure)?;
         let outcome = self.stream(&prepared, params(&statement), outlet).await;
-        // As in `run_once`, but Riffle's own wrappers are safe to run again.
-        let has_subquery = statement.text.matches("SELECT").count() > 1 + statement.text.matches(") riffle_").count();
-        if has_subquery { outcome.and(self.conn.close(prepared).await.map_err(failure)) } else { outcome }
+        if statement.is_reusable { outcome } else { outcome.and(self.conn.close(prepared).await.map_err(failure)) }
     }
 
     async fn describe(&mut self, statement: &Statement, _: &[u32]) -> Result<Description> {

@@ -68,7 +68,7 @@ pub(super) async fn read(link: &Link, names: &Names) -> Result<Catalog> {
             return Ok(Default::default());
         }
         let params = vec![array_literal(names.iter().map(|name| Cell::Text(name.as_bytes())))];
-        link.query(&Statement { text, params, sample: None }).await
+        link.query(&Statement { text, params, ..Statement::default() }).await
     };
     let (tables, functions) = tokio::try_join!(
         ask(TABLES.replace("{default}", DEFAULT_COLLATION), wanted.iter().map(|name| quoted(name)).collect()),

@@ -88,7 +88,8 @@ async fn look_up(link: &Link, wanted: &[(&PgType, i32)]) -> Result<Vec<Type>> {
     }
     let oids = array_literal(wanted.iter().map(|(ty, _)| Cell::Int(ty.oid().into())));
     let modifiers = array_literal(wanted.iter().map(|(_, modifier)| Cell::Int((*modifier).into())));
-    let rows = link.query(&Statement { text: TYPES.into(), params: vec![oids, modifiers], sample: None }).await?;
+    let rows =
+        link.query(&Statement { text: TYPES.into(), params: vec![oids, modifiers], ..Statement::default() }).await?;
     let types: Vec<Type> =
         wanted.iter().zip(rows.rows()).map(|((ty, modifier), row)| read(ty, *modifier, row)).collect();
     let mut known = link.known_types.lock();
