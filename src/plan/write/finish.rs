@@ -7,7 +7,7 @@ use super::{Form, Inputs, Selection, Writer, marker, order_clause, select_list};
 use crate::plan::order::Ordered;
 use crate::plan::text::Window;
 use crate::row::{Batch, Cell};
-use crate::sql::{Dialect, Stage, Statement, Type, column_name};
+use crate::sql::{Dialect, Sorting, Stage, Statement, Type, column_name};
 
 /// A longer list of keys would cost the shards more to plan than it saves.
 const MOST_NARROWING_KEYS: usize = 5000;
@@ -38,10 +38,9 @@ impl Finish {
         let mut template = format!("SELECT {} {rest}", select_list(columns));
         for Narrowing { expr, part, column } in narrowings {
             let ty = &self.parts[*part].types[*column];
-            let keys = earlier
-                .get(*part)
-                .and_then(|batches| few_keys(batches, *column))
-                .filter(|_| ty.direct || inputs.dialect == Dialect::Postgres);
+            // MySQL's IN does not compare JSON or shapes as its = does.
+            let can_list = inputs.dialect == Dialect::Postgres || (ty.direct && ty.sorting != Sorting::Unknown);
+            let keys = earlier.get(*part).filter(|_| can_list).and_then(|batches| few_keys(batches, *column));
             template.extend(keys.map(
                 |keys| match keys.into_iter().map(|key| writer.typed(key, ty)).collect::<Vec<_>>() {
                     keys if keys.is_empty() => " AND 1 = 0".to_owned(),
