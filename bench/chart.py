@@ -11,7 +11,7 @@ WIDTH, HEIGHT = 860, 460
 LEFT, RIGHT, TOP, BOTTOM = 80, 640, 70, 400
 LABEL_SPACING = 16
 # Okabe and Ito's colours, which stay distinct with colour blindness.
-COLOURS = ["#0072b2", "#56b4e9", "#009e73", "#777777", "#000000", "#d55e00", "#cc79a7"]
+COLOURS = ["#0072b2", "#e69f00", "#56b4e9", "#009e73", "#777777", "#000000", "#d55e00", "#cc79a7"]
 
 Point = tuple[float, float]
 

@@ -41,6 +41,7 @@ class Lab:
         jvm = stack.enter_context(JavaPeer("shardingsphere", "ShardingSpherePeer"))
         self.common_peers = {
             **self._chosen("riffle", FIRST_JUMP, riffle.first_jump),
+            **self._chosen("riffle", "Riffle, after a write", riffle.jump_after_writes),
             **self._chosen("riffle", "Riffle, later jump", riffle.later_jump),
             **self._chosen("riffle", "Riffle, next by token", riffle.next_by_token),
             **self._chosen("walk", "Bare index walk", baselines.index_walk),

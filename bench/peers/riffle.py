@@ -1,7 +1,7 @@
 """Riffle with its default settings. Each kind of request has a broker of its own."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from itertools import repeat
@@ -15,22 +15,39 @@ from ..queries import PAGE_ROWS
 from .pager import Case, Pager
 
 JOIN_SETTINGS = {"riffle.table.customers.replicated": True, "riffle.table.sellers.shardKey": "id"}
+FORGETFUL = {"riffle.cache.pageMapMB": 0}
 MAX_STALE_MS = 600_000
 TIMEOUT_CODES = {250, 400}
 
 
 @contextmanager
 def first_jump(case: Case) -> Iterator[Pager]:
-    """An exact page, just after a write on every shard, so that no remembered position can be used."""
+    """An exact page from a broker that remembers nothing of the rows."""
+    with _broker(case, FORGETFUL) as ask:
+        yield lambda offset: median_ms(
+            _after_writes(case, partial(_rows, ask, offset=offset), case.reference.page(offset)), case.limits
+        )
+
+
+@contextmanager
+def jump_after_writes(case: Case) -> Iterator[Pager]:
+    """After one jump to the offset, exact pages at random in the last tenth before it, each just after a write."""
     with _broker(case) as ask:
-        yield lambda offset: median_ms(_after_writes(case, partial(_rows, ask, offset=offset), offset), case.limits)
+
+        def pager(offset: int) -> float:
+            expected = _random_pages(case, offset - offset // 10, offset)
+            ask(offset=offset)
+            trials = (next(_after_writes(case, partial(_rows, ask, offset=target), page)) for target, page in expected)
+            return median_ms(trials, case.limits)
+
+        yield pager
 
 
 @contextmanager
 def first_jump_on_port(case: Case) -> Iterator[Pager]:
     """The same as `first_jump`, over PostgreSQL's protocol."""
     with (
-        Riffle.serve(case.cluster.urls(), pg_listen=True) as broker,
+        Riffle.serve(case.cluster.urls(), FORGETFUL, pg_listen=True) as broker,
         psycopg.connect(broker.pg_url(), autocommit=True) as connection,
     ):
 
@@ -38,7 +55,9 @@ def first_jump_on_port(case: Case) -> Iterator[Pager]:
             return connection.execute(case.query.page_sql(offset)).fetchall()
 
         page(0)
-        yield lambda offset: median_ms(_after_writes(case, partial(page, offset), offset), case.limits)
+        yield lambda offset: median_ms(
+            _after_writes(case, partial(page, offset), case.reference.page(offset)), case.limits
+        )
 
 
 @contextmanager
@@ -47,11 +66,9 @@ def later_jump(case: Case) -> Iterator[Pager]:
     with _broker(case) as ask:
 
         def pager(offset: int) -> float:
-            jump, generator = partial(_rows, ask, maxStaleMs=MAX_STALE_MS), random.Random(offset)
-            targets = [generator.randint(offset // 2, offset) for _ in range(MAX_SAMPLES)]
-            expected = {target: case.reference.page(target) for target in sorted(targets)}
+            jump, expected = partial(_rows, ask, maxStaleMs=MAX_STALE_MS), _random_pages(case, offset // 2, offset)
             jump(offset=offset)
-            return median_ms(((partial(jump, offset=target), expected[target]) for target in targets), case.limits)
+            return median_ms(((partial(jump, offset=target), page) for target, page in expected), case.limits)
 
         yield pager
 
@@ -69,10 +86,10 @@ def next_by_token(case: Case) -> Iterator[Pager]:
 
 
 @contextmanager
-def _broker(case: Case) -> Iterator[Callable[..., Json]]:
+def _broker(case: Case, extra: Mapping[str, object] | None = None) -> Iterator[Callable[..., Json]]:
     """Gives a function from the fields of a page request to its reply. The pools and the plan are warm."""
     settings = {"riffle.query.timeout": f"{case.limits.cap_s:.0f}s", **(JOIN_SETTINGS if case.query.join else {})}
-    with Riffle.serve(case.cluster.urls(), settings) as broker:
+    with Riffle.serve(case.cluster.urls(), {**settings, **(extra or {})}) as broker:
         ask = partial(broker.client.page, case.query.sql, numRows=PAGE_ROWS)
         ask()
         yield ask
@@ -87,8 +104,14 @@ def _rows(ask: Callable[..., Json], **fields: Json) -> Rows:
         raise
 
 
-def _after_writes(case: Case, request: Callable[[], Rows], offset: int) -> Iterator[Trial]:
-    expected = case.reference.page(offset)
+def _random_pages(case: Case, low: int, high: int) -> list[tuple[int, Rows]]:
+    generator = random.Random(high)
+    targets = [generator.randint(low, high) for _ in range(MAX_SAMPLES)]
+    pages = {target: case.reference.page(target) for target in sorted(targets)}
+    return [(target, pages[target]) for target in targets]
+
+
+def _after_writes(case: Case, request: Callable[[], Rows], expected: Rows) -> Iterator[Trial]:
     while True:
         for shard in case.cluster.shards:
             shard.run("INSERT INTO orders VALUES (0, '2100-01-01', 0, 0, 'open', 'zzz')")

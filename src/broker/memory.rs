@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::run::Run;
 use super::{Digest, digest};
 use crate::Result;
-use crate::page::Fences;
+use crate::page::{Fences, Shares};
 use crate::plan::names_the_clock;
 use crate::row::{Batch, Value};
 use crate::sql::{Bound, TableKind, Volatility};
@@ -35,6 +35,8 @@ pub(super) struct Known {
 /// One request's hold on a memory.
 pub(super) struct Recalled {
     pub known: OwnedMutexGuard<Known>,
+    /// Whether what this request adds will probably not be used again.
+    pub is_fleeting: bool,
     /// Nothing for a memory that only this request has.
     shared: Option<(Digest, Arc<Memory>)>,
 }
@@ -66,12 +68,12 @@ impl Run<'_> {
         let (request, sessions) = (self.request, &self.snapshot.sessions);
         let allows_stale = !request.max_stale.is_zero() && self.prepared.plan.volatility <= Volatility::Clock;
         if !may_share || !(allows_stale || (self.is_provable() && !self.prepared.schema.always_changes())) {
-            return Ok(Recalled { known: Memory::new(sessions.len()).known.clone().lock_owned().await, shared: None });
+            let known = Memory::new(sessions.len()).known.clone().lock_owned().await;
+            return Ok(Recalled { known, is_fleeting: true, shared: None });
         }
-        let params = format!("{:?}", request.params);
-        let key = digest(&(self.prepared.key, &self.prepared.schema.fingerprints, params, &request.user, allows_stale));
+        let key = self.memory_key(allows_stale);
         let memory = self.snapshot.broker.0.memories.get_with(key, || Memory::new(sessions.len()));
-        let mut known = memory.known.clone().lock_owned().await;
+        let (mut known, mut is_fleeting) = (memory.known.clone().lock_owned().await, false);
         for (index, session) in sessions.iter().enumerate() {
             let is_trusted = match &known.seen[index] {
                 Some((at, _)) if allows_stale && at.elapsed() <= request.max_stale => true,
@@ -79,14 +81,30 @@ impl Run<'_> {
                 _ => false,
             };
             if !is_trusted {
+                is_fleeting |= known.seen[index].is_some();
                 known.forget(index);
             }
         }
-        Ok(Recalled { known, shared: Some((key, memory)) })
+        Ok(Recalled { known, is_fleeting, shared: Some((key, memory)) })
+    }
+
+    /// Names what is kept of this request's rows. `variant` tells apart two things of one kind.
+    fn memory_key(&self, variant: bool) -> Digest {
+        let params = format!("{:?}", self.request.params);
+        digest(&(self.prepared.key, &self.prepared.schema.fingerprints, params, &self.request.user, variant))
+    }
+
+    /// These are only guesses, so they outlive any write, and a request works on a copy of its own.
+    pub fn recall_shares(&self, is_reversed: bool) -> Shares {
+        self.snapshot.broker.0.shares.get(&self.memory_key(is_reversed)).map(Arc::unwrap_or_clone).unwrap_or_default()
+    }
+
+    pub fn remember_shares(&self, is_reversed: bool, shares: Shares) {
+        self.snapshot.broker.0.shares.insert(self.memory_key(is_reversed), Arc::new(shares));
     }
 
     /// Notes which snapshot the additions came from, and how stale the rest was.
-    pub async fn remember(&self, Recalled { mut known, shared }: Recalled) -> Result<()> {
+    pub async fn remember(&self, Recalled { mut known, shared, .. }: Recalled) -> Result<()> {
         let Some((key, memory)) = shared else { return Ok(()) };
         let mut staleness = Duration::ZERO;
         for (seen, session) in known.seen.iter_mut().zip(&self.snapshot.sessions) {
@@ -102,7 +120,7 @@ impl Run<'_> {
             }
         }
         self.stale_ms.fetch_max(staleness.as_millis() as u64, Relaxed);
-        let parts = known.parts.iter().flatten().flat_map(|batches| batches.iter()).map(Batch::size_bytes);
+        let parts = known.parts.iter().flatten().flat_map(|batches| batches.iter()).map(Batch::held_bytes);
         let size_bytes = 1024 + parts.chain(known.fences.iter().map(|fences| fences.size_bytes())).sum::<usize>();
         // The cache weighs an entry only when it is inserted.
         if memory.size_bytes.swap(size_bytes, Relaxed) != size_bytes {

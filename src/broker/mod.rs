@@ -42,6 +42,7 @@ pub(crate) use stored::{Encoding, Unclaimed};
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
+use crate::page::Shares;
 use crate::plan::{Layout, Limits};
 use crate::settings::keys;
 use crate::shard::Shard;
@@ -68,6 +69,7 @@ struct Shared {
     schemas: Cache<Digest, Arc<schema::Schema>>,
     plans: Cache<Digest, Arc<prepare::Prepared>>,
     memories: Cache<Digest, Arc<memory::Memory>>,
+    shares: Cache<Digest, Arc<Shares>>,
     store: Store,
     origin: Origin,
     /// Results that are still being stored after their submitters were answered.
@@ -95,7 +97,8 @@ impl Broker {
             admission: Arc::new(Semaphore::new(settings.number(keys::MAX_CONCURRENT) as usize)),
             schemas: cache(plan_bytes / 4, schema::Schema::size_bytes).build(),
             plans: cache(plan_bytes / 4 * 3, prepare::Prepared::size_bytes).time_to_live(PLAN_LIFETIME).build(),
-            memories: cache(memory_bytes, memory::Memory::size_bytes).build(),
+            memories: cache(memory_bytes / 8 * 7, memory::Memory::size_bytes).build(),
+            shares: cache(memory_bytes / 8, Shares::size_bytes).build(),
             store: Store::open(settings, origin.clone()).await?,
             origin,
             background: TaskTracker::new(),

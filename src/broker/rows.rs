@@ -3,13 +3,13 @@
 use futures::future::try_join_all;
 
 use super::Sink;
-use super::memory::Known;
+use super::memory::{Known, Recalled};
 use super::range::{Found, Range, total_within};
 use super::run::Run;
 use super::source::Shards;
 use crate::error::fail;
 use crate::page::token::{Position, Token};
-use crate::page::{Cut, Merge, Picked, Source, Start, Ties, Walk, lookup_twice, seek};
+use crate::page::{Cut, Fences, Merge, Picked, Shares, Source, Start, Ties, Walk, lookup_twice, seek};
 use crate::plan::{Inputs, Rows, Window};
 use crate::row::Batch;
 use crate::settings::keys;
@@ -150,7 +150,7 @@ impl Run<'_> {
         let is_whole = read.rows.is_none() && read.skip == 0;
         let reading = rows.reading(&inputs, &sink.selection(rows.output_types.len()), read.is_reversed, is_whole);
         let source = Shards::new(self.snapshot, reading, rows.ordered.unique || is_whole, read.is_reversed);
-        let start = self.locate(rows, &source, &read, &mut recalled.known).await?;
+        let start = self.locate(rows, &source, &read, may_share, &mut recalled).await?;
         let merge = Merge::new(&source, start, read.rows.map(|rows| rows.saturating_add(read.peeks.into())));
         self.remember(recalled).await?;
         let met = self.deliver(rows, &source, merge, &read, sink).await?;
@@ -185,7 +185,14 @@ impl Run<'_> {
     }
 
     /// Gets as near to the read's first row as the strategy can.
-    async fn locate(&self, rows: &Rows, source: &Shards<'_>, read: &Read<'_>, known: &mut Known) -> Result<Start> {
+    async fn locate(
+        &self,
+        rows: &Rows,
+        source: &Shards<'_>,
+        read: &Read<'_>,
+        may_share: bool,
+        recalled: &mut Recalled,
+    ) -> Result<Start> {
         let shard_count = self.snapshot.sessions.len();
         let from = match read.from {
             Some(position) => {
@@ -198,16 +205,25 @@ impl Run<'_> {
         *self.strategy.lock() = strategy;
         let walk = match rows.access {
             Access::Sorted => Walk::Once,
-            _ if self.request.max_stale.is_zero() || read.from.is_some() => Walk::Coarse,
-            _ => Walk::Fine,
+            _ if read.from.is_some() => Walk::Coarse,
+            _ if !self.request.max_stale.is_zero() => Walk::Fine,
+            _ if recalled.is_fleeting => Walk::Leaping,
+            _ => Walk::Coarse,
         };
+        let map = &mut recalled.known.fences[usize::from(read.is_reversed)];
         match strategy {
             _ if read.rows == Some(0) && !read.peeks => Ok(start),
             Strategy::LookupTwice => lookup_twice(source, start).await,
             Strategy::Seek if read.from.is_some() => {
-                seek(source, start, walk, &mut crate::page::Fences::new(shard_count).into()).await
+                seek(source, start, walk, &mut Fences::new(shard_count).into(), &mut Shares::default()).await
             }
-            Strategy::Seek => seek(source, start, walk, &mut known.fences[usize::from(read.is_reversed)]).await,
+            Strategy::Seek if may_share && matches!(walk, Walk::Coarse | Walk::Leaping) => {
+                let mut shares = self.recall_shares(read.is_reversed);
+                let start = seek(source, start, walk, map, &mut shares).await?;
+                self.remember_shares(read.is_reversed, shares);
+                Ok(start)
+            }
+            Strategy::Seek => seek(source, start, walk, map, &mut Shares::default()).await,
             Strategy::Auto | Strategy::Merge => Ok(start),
         }
     }

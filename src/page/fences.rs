@@ -23,17 +23,23 @@ pub(crate) struct Fences {
     pub(super) sorted: Vec<Fence>,
     /// For each shard whose end was reached, a bound on its rows.
     pub(super) ends: Vec<Option<u64>>,
+    /// After a leap, rows before this offset may have no fence near them.
+    pub(super) dense_from: u64,
 }
 
 impl Fences {
     pub fn new(shard_count: usize) -> Self {
-        Self { sorted: Vec::new(), ends: vec![None; shard_count] }
+        Self { sorted: Vec::new(), ends: vec![None; shard_count], dense_from: 0 }
     }
 
     /// Drops what is known of a shard that has changed. The others' fences stay true.
     pub fn forget(&mut self, shard: usize) {
         self.sorted.retain(|fence| fence.shard != shard);
+        self.sorted.shrink_to_fit();
         self.ends[shard] = None;
+        if self.sorted.is_empty() {
+            self.dense_from = 0;
+        }
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -41,7 +47,8 @@ impl Fences {
             Cell::Text(bytes) | Cell::Bytes(bytes) | Cell::Decimal(bytes) => size_of::<Value>() + bytes.len(),
             _ => size_of::<Value>(),
         };
-        self.sorted.iter().map(|fence| size_of::<Fence>() + fence.cut.key.iter().map(value_bytes).sum::<usize>()).sum()
+        let key_bytes = self.sorted.iter().flat_map(|fence| fence.cut.key.iter()).map(value_bytes);
+        self.sorted.capacity() * size_of::<Fence>() + key_bytes.sum::<usize>()
     }
 
     /// Where each shard's last fence is among the first `count`.
@@ -70,6 +77,15 @@ impl Fences {
             total += fence.passed - std::mem::replace(&mut passed[fence.shard], fence.passed);
             total > skip
         })
+    }
+
+    /// Numbers the cuts that a shard gave after `passed` rows, and notes its end if it gave fewer than `asked`.
+    pub(super) fn number(&mut self, shard: usize, passed: u64, stride: u64, asked: u64, cuts: Vec<Cut>) -> Vec<Fence> {
+        let found = cuts.len() as u64;
+        if found < asked {
+            self.ends[shard] = Some(passed + found * stride + (stride - 1));
+        }
+        cuts.into_iter().zip(1..).map(|(cut, n)| Fence { shard, passed: passed + n * stride, cut }).collect()
     }
 
     /// Adds fences that follow their shards' last ones. Those below all of these keep their places.
@@ -113,6 +129,7 @@ impl Fences {
             from: last.iter().enumerate().map(cut).collect(),
             skip: start.skip - last.iter().map(|last| self.passed(*last)).sum::<u64>(),
             reach: tops.iter().zip(&last).map(|(top, last)| top - self.passed(*last)).collect(),
+            passed: start.passed.iter().zip(&last).map(|(before, last)| before + self.passed(*last)).collect(),
         }
     }
 }

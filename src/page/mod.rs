@@ -9,10 +9,12 @@
 //! All of them read forwards only: to read backwards, the caller gives a reversed [`Source`].
 
 mod fences;
+mod leap;
 mod lookup_twice;
 mod merge;
 mod rank;
 mod seek;
+mod shares;
 #[cfg(test)]
 mod tests;
 pub(crate) mod token;
@@ -26,6 +28,7 @@ pub(crate) use fences::Fences;
 pub(crate) use lookup_twice::lookup_twice;
 pub(crate) use merge::{Merge, Picked};
 pub(crate) use seek::{Walk, seek};
+pub(crate) use shares::Shares;
 
 use crate::error::fail;
 use crate::row::{BatchStream, Cell, KeyOrder, Value};
@@ -137,11 +140,13 @@ pub(crate) struct Start {
     pub skip: u64,
     /// For each shard, a bound on its share of the discarded rows.
     pub reach: Vec<u64>,
+    /// For each shard, the rows that fences have moved `from` past.
+    passed: Vec<u64>,
 }
 
 impl Start {
     pub fn new(from: Vec<Option<Cut>>, skip: u64) -> Self {
-        Self { reach: vec![skip; from.len()], from, skip }
+        Self { reach: vec![skip; from.len()], passed: vec![0; from.len()], from, skip }
     }
 
     /// A start that reads no shard.

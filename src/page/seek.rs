@@ -8,17 +8,17 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 
-use super::fences::Fence;
-use super::{Fences, Source, Start};
+use super::leap::leap;
+use super::{Fences, Shares, Source, Start};
 use crate::Result;
 
 /// Fewer make the bracket wide, and more cost a descent of the index each.
-const FENCES_PER_SHARD: u64 = 64;
+pub(super) const FENCES_PER_SHARD: u64 = 64;
 const FIRST_ASK: u64 = 4;
 /// A trip may multiply what has been walked by this much more.
 const GROWTH: u64 = 3;
 /// Below this many rows to skip on each shard, fetching them is cheaper than another probe.
-const FETCHABLE_ROWS: u64 = 96;
+pub(super) const FETCHABLE_ROWS: u64 = 96;
 const MIN_STRIDE: u64 = 16;
 const MAP_STRIDE: u64 = 48;
 const MAP_FENCES: u64 = 24_000;
@@ -28,38 +28,68 @@ const MAP_FENCES: u64 = 24_000;
 pub(crate) enum Walk {
     /// As cheaply as possible for this one page.
     Coarse,
+    /// Straight to where earlier pages lay, because the shards change too often for fences on the way to be of use.
+    Leaping,
     /// So closely that later pages need no probe at all.
     Fine,
     /// In one trip with no refining, because no index serves the order and each probe is a sort.
     Once,
 }
 
-/// `map` holds fences counted from `start`, and gains those that the walk finds.
-pub(crate) async fn seek(source: &dyn Source, start: Start, walk: Walk, map: &mut Arc<Fences>) -> Result<Start> {
-    let shard_count = start.from.len() as u64;
-    let is_near = |start: &Start| start.skip <= FETCHABLE_ROWS * shard_count;
-    if start.skip < MIN_STRIDE * shard_count {
+/// `map` holds fences counted from `start`, and gains those that the walk finds. `shares` learns where the page was.
+pub(crate) async fn seek(
+    source: &dyn Source,
+    start: Start,
+    walk: Walk,
+    map: &mut Arc<Fences>,
+    shares: &mut Shares,
+) -> Result<Start> {
+    let (shard_count, skip) = (start.from.len() as u64, start.skip);
+    if skip < MIN_STRIDE * shard_count {
         return Ok(start);
     }
-    let coarse = (start.skip / (FENCES_PER_SHARD * shard_count)).max(MIN_STRIDE);
+    let coarse = (skip / (FENCES_PER_SHARD * shard_count)).max(MIN_STRIDE);
     let stride = match walk {
-        Walk::Coarse => coarse,
-        Walk::Fine => (start.skip / MAP_FENCES).max(MAP_STRIDE).min(coarse),
-        Walk::Once => (start.skip / 2).isqrt(),
+        Walk::Coarse | Walk::Leaping => coarse,
+        Walk::Fine => (skip / MAP_FENCES).max(MAP_STRIDE).min(coarse),
+        Walk::Once => (skip / 2).isqrt(),
     };
+    if skip < map.dense_from {
+        *map = Arc::new(Fences::new(start.from.len()));
+    }
+    if let Some(windows) = shares.windows(skip).filter(|_| walk == Walk::Leaping) {
+        leap(source, &start, &windows, Arc::make_mut(map)).await?;
+    }
+    let mut has_walked = false;
     loop {
-        let asks = next_asks(map, start.skip, stride, walk);
+        let asks = next_asks(map, skip, stride, walk);
         if asks.iter().all(|ask| *ask == 0) {
             break;
         }
         probe(source, &start, stride, &asks, Arc::make_mut(map)).await?;
+        has_walked = true;
     }
-    let mut start = map.narrow(&start);
-    while walk != Walk::Once && !is_near(&start) {
+    let start = map.narrow(&start);
+    if walk == Walk::Once {
+        return Ok(start);
+    }
+    if has_walked && map.dense_from == 0 {
+        shares.note_walk(map, skip);
+    }
+    let start = refine(source, start).await?;
+    shares.note_page(&start);
+    Ok(start)
+}
+
+/// Fences the bracket around the page more and more finely.
+async fn refine(source: &dyn Source, mut start: Start) -> Result<Start> {
+    let shard_count = start.from.len() as u64;
+    while start.skip > FETCHABLE_ROWS * shard_count {
         let bracket = start.reach.iter().fold(0u64, |sum, reach| sum.saturating_add(*reach));
         let stride = (bracket / (FENCES_PER_SHARD * shard_count)).max(MIN_STRIDE);
         // Rows past a shard's reach come after the page, so the shard may as well end there.
-        let mut fences = Fences { sorted: Vec::new(), ends: start.reach.iter().copied().map(Some).collect() };
+        let ends = start.reach.iter().copied().map(Some).collect();
+        let mut fences = Fences { ends, ..Fences::new(0) };
         let asks: Vec<u64> = start.reach.iter().map(|reach| reach / stride).collect();
         probe(source, &start, stride, &asks, &mut fences).await?;
         let narrowed = fences.narrow(&start);
@@ -82,12 +112,7 @@ async fn probe(source: &dyn Source, start: &Start, stride: u64, asks: &[u64], fe
     .await?;
     let mut new = Vec::new();
     for ((shard, ask), cuts) in asked().zip(replies) {
-        let passed = fences.passed(last[shard]);
-        let found = cuts.len() as u64;
-        if found < ask {
-            fences.ends[shard] = Some(passed + found * stride + (stride - 1));
-        }
-        new.extend(cuts.into_iter().zip(1..).map(|(cut, n)| Fence { shard, passed: passed + n * stride, cut }));
+        new.extend(fences.number(shard, fences.passed(last[shard]), stride, ask, cuts));
     }
     fences.extend(source, new).await
 }

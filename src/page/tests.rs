@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures::executor::block_on;
 use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 use proptest::prelude::*;
 use proptest::strategy::Strategy as _;
 use proptest::test_runner::RngSeed;
@@ -19,6 +20,8 @@ struct Vectors {
     batch_rows: usize,
     moved: AtomicU64,
     walked: AtomicU64,
+    probes: AtomicU64,
+    shares: Mutex<Shares>,
 }
 
 impl Vectors {
@@ -28,7 +31,15 @@ impl Vectors {
         }
         let order = KeyOrder { compare: Compare::Plain, descending: false, nulls_first: false };
         let order = Order { keys: vec![Key { column: 0, order, remote }], unique };
-        Self { shards, order, batch_rows: 97, moved: 0.into(), walked: 0.into() }
+        Self {
+            shards,
+            order,
+            batch_rows: 97,
+            moved: 0.into(),
+            walked: 0.into(),
+            probes: 0.into(),
+            shares: Mutex::default(),
+        }
     }
 
     fn index(&self, shard: usize, cut: &Cut) -> usize {
@@ -58,7 +69,12 @@ impl Vectors {
         block_on(async {
             let start = match how {
                 (Strategy::LookupTwice, _) => lookup_twice(self, start).await?,
-                (Strategy::Seek, walk) => seek(self, start, walk, map).await?,
+                (Strategy::Seek, walk) => {
+                    let mut shares = self.shares.lock().clone();
+                    let start = seek(self, start, walk, map, &mut shares).await?;
+                    *self.shares.lock() = shares;
+                    start
+                }
                 _ => start,
             };
             let (mut merge, mut page) = (Merge::new(self, start, Some(rows)), Vec::new());
@@ -105,6 +121,7 @@ impl Source for Vectors {
         };
         let indexes = (start..rows.len()).skip(stride as usize - 1).step_by(stride as usize).take(count as usize);
         let cuts: Vec<Cut> = indexes.map(cut).collect();
+        self.probes.fetch_add(1, Relaxed);
         self.moved.fetch_add(cuts.len() as u64, Relaxed);
         self.walked.fetch_add(stride.saturating_mul(count).min((rows.len() - start) as u64), Relaxed);
         Ok(cuts)
@@ -122,12 +139,14 @@ impl Source for Vectors {
 type How = (Strategy, Walk);
 
 const SEEK: How = (Strategy::Seek, Walk::Coarse);
-const EVERY_WAY: [How; 5] = [
+const LEAP: How = (Strategy::Seek, Walk::Leaping);
+const EVERY_WAY: [How; 6] = [
     (Strategy::Merge, Walk::Coarse),
     (Strategy::LookupTwice, Walk::Coarse),
     SEEK,
     (Strategy::Seek, Walk::Fine),
     (Strategy::Seek, Walk::Once),
+    LEAP,
 ];
 
 /// Hash, range, one big shard with an empty one, and long runs.
@@ -188,7 +207,7 @@ proptest! {
     }
 
     #[test]
-    fn a_map_stays_exact_as_shards_change((shards, unique, remote) in layouts(), jumps in prop::collection::vec((0..12_000usize, 2..5usize, 0..12usize), 5)) {
+    fn a_map_stays_exact_as_shards_change((shards, unique, remote) in layouts(), jumps in prop::collection::vec((0..12_000usize, 2..6usize, 0..12usize), 8)) {
         let mut source = Vectors::new(shards, unique, remote);
         let count = source.shards.len();
         let mut map = Arc::new(Fences::new(count));
@@ -216,6 +235,51 @@ fn seek_moves_few_rows_and_walks_little_extra() {
         assert_eq!(source.jump(600_000, 50, SEEK).unwrap()[0].0, 600_000);
         let (moved, walked) = (source.moved.into_inner(), source.walked.into_inner() as f64 / 600_000.0);
         assert!(moved < 3000 && walked < most_walked, "placement {placement}: moved {moved}, walked {walked}");
+    }
+}
+
+#[test]
+fn a_leap_after_writes_takes_few_probes_and_walks_each_row_once() {
+    for (placement, most_walked, probes_each) in [(0, 1.05, 2), (1, 1.1, 4), (2, 1.1, 4), (3, 1.4, 4)] {
+        let mut source = Vectors::new(place(placement, 1_000_000, 8, 1), true, false);
+        source.jump(600_000, 50, SEEK).unwrap();
+        for (write, offset) in [(1, 600_000), (2, 600_050), (3, 350_000)] {
+            source.shards.iter_mut().zip(0..).for_each(|(rows, shard)| rows.insert(0, -8 * write - shard));
+            (source.walked, source.probes) = Default::default();
+            assert_eq!(source.jump(offset, 50, LEAP).unwrap()[0].0, offset as i64 - 8 * write);
+            let (walked, probes) = (source.walked.load(Relaxed) as f64 / offset as f64, source.probes.load(Relaxed));
+            assert!(
+                walked < most_walked && probes <= 8 * probes_each,
+                "{placement} at {offset}: {walked} walks, {probes} probes"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_leap_by_another_layouts_shares_is_exact_and_soon_given_up() {
+    for (before, after) in [(0, 1), (1, 0), (0, 2), (2, 3), (3, 1)] {
+        let mut source = Vectors::new(place(before, 400_000, 8, 1), true, false);
+        source.jump(300_000, 50, SEEK).unwrap();
+        source.shards = place(after, 320_000, 8, 1);
+        for most_walked in [3.5, 1.8] {
+            source.walked = 0.into();
+            assert_eq!(source.jump(300_000, 50, LEAP).unwrap()[0].0, 300_000);
+            let walked = source.walked.load(Relaxed) as f64 / 300_000.0;
+            assert!(walked < most_walked, "from {before} to {after}: {walked} walks");
+        }
+    }
+}
+
+#[test]
+fn a_leaps_fences_serve_the_next_page_but_not_an_early_one() {
+    let source = Vectors::new(place(0, 1_000_000, 8, 1), true, false);
+    source.jump(600_000, 50, SEEK).unwrap();
+    let map = &mut Arc::new(Fences::new(8));
+    for (offset, how, most_walked) in [(600_000, LEAP, 650_000), (600_050, SEEK, 0), (20_000, SEEK, 25_000)] {
+        source.walked.store(0, Relaxed);
+        assert_eq!(source.page(Start::new(vec![None; 8], offset), 50, how, map).unwrap()[0].0, offset as i64);
+        assert!(source.walked.load(Relaxed) <= most_walked, "at {offset}: {:?}", source.walked);
     }
 }
 

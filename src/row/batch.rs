@@ -81,6 +81,11 @@ impl Batch {
         self.bytes.len() + self.cells.len() * size_of::<Datum<Span>>()
     }
 
+    /// With the room that is not yet used.
+    pub fn held_bytes(&self) -> usize {
+        self.bytes.capacity() + self.cells.capacity() * size_of::<Datum<Span>>()
+    }
+
     #[inline]
     pub fn row(&self, index: usize) -> Row<'_> {
         Row { cells: &self.cells[index * self.width..][..self.width], bytes: &self.bytes }

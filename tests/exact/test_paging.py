@@ -14,6 +14,15 @@ DEEP_ROWS = 9000
 BY_TOTAL = "SELECT id, total FROM orders ORDER BY total DESC, id"
 
 
+def keyed_table(cluster, name):
+    word = {"sqlite": "text COLLATE NOCASE", "postgres": 'text COLLATE "en-x-icu"', "mysql": "varchar(9)"}
+    return [
+        f"CREATE TABLE {name} (id int NOT NULL PRIMARY KEY, k int, word {word[cluster.engine]})",
+        f"CREATE INDEX {name}_by_k ON {name} (k, id)",
+        f"CREATE INDEX {name}_by_word ON {name} (word, id)",
+    ]
+
+
 @pytest.fixture(scope="module")
 def deep_clusters():
     return set()
@@ -24,13 +33,7 @@ def deep(cluster, deep_clusters):
     """`keyed` has a key and an index. `heap` has neither, and few different rows. Most rows are on one shard."""
     if cluster not in deep_clusters:
         rng = random.Random(1)
-        word = {"sqlite": "text COLLATE NOCASE", "postgres": 'text COLLATE "en-x-icu"', "mysql": "varchar(9)"}
-        cluster.run(
-            f"CREATE TABLE keyed (id int NOT NULL PRIMARY KEY, k int, word {word[cluster.engine]})",
-            "CREATE INDEX keyed_by_k ON keyed (k, id)",
-            "CREATE INDEX keyed_by_word ON keyed (word, id)",
-            "CREATE TABLE heap (k int, flag int)",
-        )
+        cluster.run(*keyed_table(cluster, "keyed"), "CREATE TABLE heap (k int, flag int)")
         places = rng.choices(range(3), [7, 2, 1], k=DEEP_ROWS)
         ks = [rng.choice(["NULL", 7, 7, rng.randrange(500)]) for _ in places]
         words = [f"'{rng.choice('aBcD_')}{rng.randrange(40)}'" for _ in places]
@@ -69,6 +72,27 @@ def test_deep_offsets_among_duplicates_with_no_key(deep, client, strategy):
 def test_seek_moves_few_rows(deep, client):
     page = client.page("SELECT * FROM keyed ORDER BY k", offset=7000, numRows=10, strategy="seek")
     assert page["plan"]["rowsFetched"] < 1500
+
+
+@pytest.mark.parametrize("order", ["k, id", "word DESC, id DESC"])
+def test_jumps_between_writes_are_exact_and_take_fewer_trips(deep, client, order):
+    table = f"busy_by_{order[0]}"
+    deep.run(*keyed_table(deep, table), f"INSERT INTO {table} SELECT * FROM keyed")
+    sql = f"SELECT id, k, word FROM {table} ORDER BY {order}"
+    trips = []
+    for offset, doomed in [
+        (7000, "id = 1"),
+        (7000, "id < 40"),
+        (6500, "id < 80"),
+        (4000, "id % 3 = 0"),
+        (4000, "id < 200"),
+    ]:
+        deep.run(f"DELETE FROM {table} WHERE {doomed}")
+        page = client.page(sql, offset=offset, numRows=7, strategy="seek")
+        assert rows(page) == deep.expected(sql).rows[offset : offset + 7]
+        trips.append(page["plan"]["roundTrips"])
+    # The first write also costs a look at the schema.
+    assert trips[2] < trips[0]
 
 
 def test_equal_keys_on_several_shards(cluster, client):
