@@ -168,6 +168,11 @@ pub(super) fn filters(select: &Select) -> Vec<&Expr> {
     select.selection.iter().flat_map(conjuncts).collect()
 }
 
+pub(super) fn from_and_where(from: &[TableWithJoins], filter: Option<&Expr>) -> String {
+    let from: Vec<String> = from.iter().map(ToString::to_string).collect();
+    format!("FROM {} WHERE {}", from.join(", "), filter.map_or_else(|| "1 = 1".to_owned(), ToString::to_string))
+}
+
 pub(super) fn equation(left: Expr, right: Expr) -> Expr {
     Expr::BinaryOp { left: Box::new(left), op: BinaryOperator::Eq, right: Box::new(right) }
 }
@@ -248,6 +253,11 @@ pub(super) fn leaves_mut(from: &mut [TableWithJoins]) -> Vec<&mut TableFactor> {
 
 pub(super) fn leaf_ids(from: &[TableWithJoins]) -> Vec<String> {
     leaves_and_joins(from).0.into_iter().filter_map(tree::relation_id).collect()
+}
+
+/// As in `count(DISTINCT x)`.
+pub(super) fn is_of_distinct(call: &Function) -> bool {
+    matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment == Some(DuplicateTreatment::Distinct))
 }
 
 /// The arguments that are plain expressions.

@@ -4,7 +4,7 @@
 
 use std::ops::ControlFlow::{self, Continue};
 
-use sqlparser::ast::{Expr, Query, TableFactor, Visit, VisitMut, Visitor, VisitorMut};
+use sqlparser::ast::{Expr, Query, Select, TableFactor, Visit, VisitMut, Visitor, VisitorMut};
 
 /// Calls back for each expression, parents first, with the number of queries that lie between it and the node.
 pub(super) fn walk(node: &impl Visit, mut visit: impl FnMut(&Expr, usize)) {
@@ -14,6 +14,11 @@ pub(super) fn walk(node: &impl Visit, mut visit: impl FnMut(&Expr, usize)) {
 /// Calls back for each query that is directly inside the node.
 pub(super) fn subqueries(node: &impl Visit, mut visit: impl FnMut(&Query)) {
     let _ = node.visit(&mut Reader { on_query: Some(&mut visit), ..Reader::default() });
+}
+
+/// At any depth.
+pub(super) fn selects(node: &impl Visit, mut visit: impl FnMut(&Select)) {
+    let _ = node.visit(&mut Reader { on_select: Some(&mut visit), ..Reader::default() });
 }
 
 pub(super) fn factors(node: &impl Visit, mut visit: impl FnMut(&TableFactor)) {
@@ -42,6 +47,7 @@ struct Reader<'v> {
     depth: usize,
     on_expr: OnExpr<'v>,
     on_query: Option<&'v mut dyn FnMut(&Query)>,
+    on_select: Option<&'v mut dyn FnMut(&Select)>,
     on_factor: Option<&'v mut dyn FnMut(&TableFactor)>,
 }
 
@@ -66,6 +72,11 @@ impl Visitor for Reader<'_> {
 
     fn post_visit_query(&mut self, _: &Query) -> ControlFlow<()> {
         self.depth -= 1;
+        Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
+        self.on_select.iter_mut().for_each(|visit| visit(select));
         Continue(())
     }
 

@@ -29,9 +29,9 @@ impl Binder<'_, '_> {
 /// MariaDB 10.11 tests HAVING against the wrong group when it sorts a join to group it, and then applies a window.
 fn misreads_having(context: &Context<'_>, select: &Select) -> bool {
     let needs_sorted_groups = |expr: &Expr, depth| match expr {
-        Expr::Function(Function { name, args: FunctionArguments::List(list), .. }) if depth == 0 => {
-            list.duplicate_treatment == Some(DuplicateTreatment::Distinct)
-                || ["group_concat", "json_arrayagg"].contains(&context.function_name(name).as_str())
+        Expr::Function(call) if depth == 0 => {
+            clauses::is_of_distinct(call)
+                || ["group_concat", "json_arrayagg"].contains(&context.function_name(&call.name).as_str())
         }
         _ => false,
     };

@@ -78,16 +78,19 @@ impl Splitter<'_, '_> {
                     select.distinct = Some(Distinct::Distinct);
                 }
             }
-            Expr::In { expr, target: InTarget::Subquery(query), .. } if !clauses::is_limited(query) => {
-                if let Some(select) = self.plain_select(query)
-                    && let Some((sought, found)) = Col::of(expr).zip(Col::of(clauses::outputs(select)[0]))
-                    && self.context.are_alike(&sought, &found)
-                    && !is_unique(self.context, select, &[found.expr()])
-                {
-                    select.distinct = Some(Distinct::Distinct);
-                }
-            }
+            Expr::In { expr, target: InTarget::Subquery(query), .. } => self.ignore_repeats_among(expr, query),
             _ => {}
+        }
+    }
+
+    pub(super) fn ignore_repeats_among(&self, sought: &Expr, query: &mut Query) {
+        if !clauses::is_limited(query)
+            && let Some(select) = self.plain_select(query)
+            && let Some((sought, found)) = Col::of(sought).zip(Col::of(clauses::outputs(select)[0]))
+            && self.context.are_alike(&sought, &found)
+            && !is_unique(self.context, select, &[found.expr()])
+        {
+            select.distinct = Some(Distinct::Distinct);
         }
     }
 
@@ -207,9 +210,9 @@ impl Condenser<'_, '_> {
 
     fn ignores_repeats(&self, call: &Function) -> bool {
         let context = self.partials.context;
-        let is_distinct = matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment == Some(DuplicateTreatment::Distinct));
         let is_extreme = matches!(context.function_name(&call.name).as_str(), "min" | "max");
-        (is_distinct || is_extreme) && context.function(&call.name).is_some_and(|function| !function.user_defined)
+        (clauses::is_of_distinct(call) || is_extreme)
+            && context.function(&call.name).is_some_and(|function| !function.user_defined)
     }
 
     fn can_send(&self, key: &Expr) -> bool {

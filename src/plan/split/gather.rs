@@ -28,9 +28,7 @@ pub(super) struct Unit {
 impl Unit {
     /// Its FROM and WHERE clauses.
     pub fn rest(&self) -> String {
-        let from: Vec<String> = self.from.iter().map(ToString::to_string).collect();
-        let filter = clauses::conjunction(self.filters.iter().cloned());
-        format!("FROM {} WHERE {}", from.join(", "), filter.unwrap_or_else(|| tree::verbatim("1 = 1")))
+        clauses::from_and_where(&self.from, clauses::conjunction(self.filters.iter().cloned()).as_ref())
     }
 }
 
@@ -63,13 +61,13 @@ impl Splitter<'_, '_> {
                 unit.filters.extend(terms.iter().filter_map(|term| self.implied_filter(&unit.from, term)));
             }
         }
+        // These are fetched first, so that their keys can narrow the units.
         for term in &mut terms {
-            if matches!(term, Expr::In { target: InTarget::Subquery(query), .. } if tree::free_columns(query).is_empty())
+            if let Expr::In { expr, target: InTarget::Subquery(query), .. } = term
+                && tree::free_columns(query).is_empty()
             {
-                self.ignore_repeats(term);
-                if let Expr::In { target: InTarget::Subquery(query), .. } = term {
-                    self.query(query);
-                }
+                self.ignore_repeats_among(expr, query);
+                self.query(query);
             }
         }
         select.selection = clauses::conjunction(terms.iter().cloned());

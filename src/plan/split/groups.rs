@@ -21,9 +21,8 @@ impl Splitter<'_, '_> {
     pub(super) fn groups(&mut self, select: &mut Select) -> bool {
         let name = self.next_name();
         let Some((finishing, columns)) = self.partials(select, &name) else { return false };
-        let filter = select.selection.as_ref().map(|filter| format!(" WHERE {filter}")).unwrap_or_default();
-        let from: Vec<String> = select.from.iter().map(ToString::to_string).collect();
-        let source = partials::source(&columns, format!("FROM {}{filter}", from.join(", ")), Vec::new());
+        let rest = clauses::from_and_where(&select.from, select.selection.as_ref());
+        let source = partials::source(&columns, rest, Vec::new());
         let part = self.add_partials(&name, source, &columns);
         (part.is_groups, part.is_one_row_each) = (true, columns.iter().all(|column| !column.is_grouping));
         *select = finishing;
@@ -38,13 +37,11 @@ impl Splitter<'_, '_> {
             .ok()
             .filter(|placed| placed.groups.len() == 1)?;
         let (ids, pins) = (clauses::leaf_ids(&select.from), placed.pins());
-        let is_pin = |arg: &FunctionArg| {
-            let FunctionArg::Unnamed(FunctionArgExpr::Expr(arg)) = arg else { return false };
-            Col::of(arg).map(Term::Column).is_some_and(|term| pins.iter().any(|pin| pin.value == term))
-        };
+        let is_pin =
+            |arg: &Expr| Col::of(arg).map(Term::Column).is_some_and(|term| pins.iter().any(|pin| pin.value == term));
         let spans_shards = |expr: &Expr, depth| match expr {
-            Expr::Function(Function { args: FunctionArguments::List(list), .. }) if depth == 0 => {
-                list.duplicate_treatment == Some(DuplicateTreatment::Distinct) && !list.args.iter().any(is_pin)
+            Expr::Function(call) if depth == 0 => {
+                clauses::is_of_distinct(call) && !clauses::arguments(call).into_iter().any(is_pin)
             }
             _ => false,
         };

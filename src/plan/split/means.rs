@@ -59,11 +59,12 @@ pub(super) fn can_split(context: &Context<'_>, query: &Query) -> bool {
 /// Whether the server may store means before it uses them, or compare them by the digits that they show.
 fn is_unpredictable(context: &Context<'_>, query: &Query) -> bool {
     let is_cause = |expr: &Expr, _| match expr {
-        Expr::Function(Function { over: Some(_), .. }) => true,
-        Expr::Function(Function { args: FunctionArguments::List(list), .. }) => list.duplicate_treatment.is_some(),
+        Expr::Function(call) => call.over.is_some() || clauses::is_of_distinct(call),
         other => context.is_fixed_float(other),
     };
-    query.body.as_select().is_some_and(|select| clauses::grouping(select).1) || tree::any(query, is_cause)
+    let mut has_rollup = false;
+    tree::selects(query, |select| has_rollup |= clauses::grouping(select).1);
+    has_rollup || tree::any(query, is_cause)
 }
 
 /// Operands whose digits count, but not how many of them would be shown.

@@ -67,8 +67,7 @@ impl Partials<'_, '_> {
         if !is_built_in || is_delicate || !list.clauses.is_empty() || !call.within_group.is_empty() {
             return None;
         }
-        let is_distinct =
-            list.duplicate_treatment == Some(DuplicateTreatment::Distinct) && !matches!(name.as_str(), "min" | "max");
+        let is_distinct = clauses::is_of_distinct(call) && !matches!(name.as_str(), "min" | "max");
         if is_distinct && !self.sums_distinct {
             return matches!(name.as_str(), "count" | "sum" | "avg")
                 .then(|| self.of_distinct(&name, args, call.filter.as_deref()));
