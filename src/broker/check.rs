@@ -1,6 +1,6 @@
 //! Looks the shards over: do they answer, do they agree, and do the settings fit them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use futures::future::join_all;
@@ -14,7 +14,7 @@ use crate::settings::keys;
 use crate::shard::{Opening, Server, Session};
 use crate::sql::Dialect;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Finding {
     Fine(String),
     Warning(String),
@@ -107,6 +107,9 @@ impl Broker {
                 ),
             }
         }
+        // A wrong setting is met again by each view and child of its table.
+        let mut seen = HashSet::new();
+        findings.retain(|finding| seen.insert(finding.clone()));
         if findings.len() == before {
             findings.push(Finding::Fine(format!("the shards agree on {} tables and views", tables.len())));
         }

@@ -11,6 +11,8 @@ use crate::row::Batch;
 use crate::sql::{Access, Dialect};
 use crate::{Result, Strategy};
 
+const NO_INDEX: &str = "no index gives this whole order";
+
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Explanation {
@@ -42,6 +44,12 @@ impl Explanation {
             runs_on: if is_everywhere { "every shard" } else { "one shard" },
             sql,
         });
+    }
+
+    /// Says whether there was any.
+    pub fn withdraw_index_advice(&mut self) -> bool {
+        self.missing_index = None;
+        self.advice.extract_if(.., |advice| advice.starts_with(NO_INDEX)).count() > 0
     }
 
     pub fn lines(&self) -> Vec<String> {
@@ -150,7 +158,7 @@ impl Broker {
         );
         if !rows.ordered.unique {
             found.advice.push(
-                "the rows have no NOT NULL unique key, so each page sorts them all to break ties; add a primary key"
+                "the rows have no NOT NULL unique key, so each page sorts them to break ties; if a table lacks a primary key, add one"
                     .to_owned(),
             );
             return Ok(());
@@ -169,7 +177,7 @@ impl Broker {
             } else {
                 format!("shard {}", lacking.join(", "))
             };
-            found.advice.push(format!("no index gives this whole order on {place}, so deep pages have to sort"));
+            found.advice.push(format!("{NO_INDEX} on {place}, so deep pages have to sort"));
         }
         Ok(())
     }

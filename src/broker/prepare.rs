@@ -7,7 +7,7 @@ use super::snapshot::Snapshot;
 use super::{Broker, Digest, Pace, Request, digest};
 use crate::error::fail;
 use crate::plan::{self, Facts, Inputs, Method, PartSource, Plan, Rows};
-use crate::row::{Cell, Column, Value};
+use crate::row::{Cell, Column, Kind, Value};
 use crate::shard::{Opening, Session};
 use crate::sql::{Bound, Description, Dialect, Type, array_literal};
 use crate::{ErrorKind, Result};
@@ -247,6 +247,10 @@ impl Broker {
                         found.cast
                     )
                 }
+                // Partial results come back as BIGINT. With parameters, the type as written was a guess.
+                Dialect::MySql
+                    if (column.column.kind, found.column.kind) == (Kind::Int, Kind::Long)
+                        && request.params.is_empty() => {}
                 Dialect::MySql => column.column = Column { name: column.column.name.clone(), ..found.column.clone() },
                 _ => {}
             }

@@ -147,7 +147,7 @@ impl Run<'_> {
             }
         };
         let inputs = Inputs { total: whole_total.unwrap_or(0), ..self.inputs.clone() };
-        let is_whole = read.rows.is_none() && read.skip == 0;
+        let is_whole = read.rows.is_none() && read.skip == 0 && read.from.is_none();
         let reading = rows.reading(&inputs, &sink.selection(rows.output_types.len()), read.is_reversed, is_whole);
         let source = Shards::new(self.snapshot, reading, rows.ordered.unique || is_whole, read.is_reversed);
         let start = self.locate(rows, &source, &read, may_share, &mut recalled).await?;
@@ -174,7 +174,7 @@ impl Run<'_> {
     }
 
     async fn count(&self, rows: &Rows, known: &mut Known) -> Result<()> {
-        let source = Shards::new(self.snapshot, rows.reading(&self.inputs, &Vec::new(), false, false), true, false);
+        let source = Shards::new(self.snapshot, rows.reading(&self.inputs, &Vec::new(), false, true), true, false);
         let source = &source;
         let missing = known.counts.iter_mut().enumerate().filter(|(_, count)| count.is_none());
         try_join_all(

@@ -2,8 +2,8 @@
 
 use clap::Args;
 
-use super::ShardArgs;
 use super::output::print;
+use super::{ParamArgs, ShardArgs};
 use crate::broker::Finding;
 use crate::error::fail;
 use crate::{Broker, Query, Result};
@@ -17,6 +17,8 @@ pub(super) struct Check {
     sql: Option<String>,
     #[command(flatten)]
     shards: ShardArgs,
+    #[command(flatten)]
+    params: ParamArgs,
 }
 
 impl Check {
@@ -26,12 +28,20 @@ impl Check {
         let mut lines = Vec::new();
         if let Some(sql) = self.sql {
             let explained = async {
-                let query = (0..broker.param_count(&sql)?).fold(Query::new(sql), |query, _| query.param(()));
-                broker.explain(&broker.accept(&query)?, EXPLAINED_OFFSET, Some(50)).await
+                let params = self.params.values();
+                let unset = broker.param_count(&sql)?.saturating_sub(params.len());
+                let query = (0..unset).fold(Query { params, ..Query::new(sql) }, |query, _| query.param(()));
+                let explanation = broker.explain(&broker.accept(&query)?, EXPLAINED_OFFSET, Some(50)).await?;
+                Ok::<_, crate::Error>((explanation, unset))
             };
             match explained.await {
-                Ok(explanation) => {
+                Ok((mut explanation, unset)) => {
+                    // A comparison with NULL matches nothing, and a shard then plans to read no index at all.
+                    let is_unsure = unset > 0 && explanation.withdraw_index_advice();
                     findings.push(match &explanation.missing_index {
+                        _ if is_unsure => Finding::Warning(
+                            "which index the query uses depends on its parameters; give them with --param".to_owned(),
+                        ),
                         Some(index) => {
                             Finding::Problem(format!("the query has no index to seek on; on every shard, run {index}"))
                         }

@@ -14,6 +14,7 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 
+use crate::broker::Param;
 use crate::error::fail;
 use crate::settings::keys;
 use crate::shard::setting_for_argument;
@@ -80,6 +81,23 @@ struct ShardArgs {
     shard: Vec<String>,
     #[command(flatten)]
     settings: SettingsArgs,
+}
+
+#[derive(Args)]
+struct ParamArgs {
+    /// The value of the next placeholder: JSON, or else text
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    param: Vec<String>,
+}
+
+impl ParamArgs {
+    fn values(&self) -> Vec<Param> {
+        let as_json = |text: &String| {
+            let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+            Param::Json(if is_json { text.clone() } else { serde_json::Value::from(text.as_str()).to_string() })
+        };
+        self.param.iter().map(as_json).collect()
+    }
 }
 
 impl SettingsArgs {

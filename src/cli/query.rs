@@ -10,8 +10,8 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use super::output::{Output, unwritten};
-use super::{ShardArgs, start_logging, table};
-use crate::broker::{JsonRows, Pace, Param, Request, Sink};
+use super::{ParamArgs, ShardArgs, start_logging, table};
+use crate::broker::{JsonRows, Pace, Request, Sink};
 use crate::error::fail;
 use crate::export::{Encoder, Format};
 use crate::listen::Signals;
@@ -29,9 +29,8 @@ pub(super) struct QueryCommand {
     sql: String,
     #[command(flatten)]
     shards: ShardArgs,
-    /// The value of the next placeholder: JSON, or else text
-    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
-    param: Vec<String>,
+    #[command(flatten)]
+    params: ParamArgs,
     /// Rows to skip
     #[arg(long, value_name = "N", default_value_t = 0)]
     offset: u64,
@@ -62,15 +61,8 @@ impl QueryCommand {
                 .map_err(|error| ErrorKind::BadRequest.error(error).at("standard input"))?,
             sql => sql.to_owned(),
         };
-        let as_json = |text: &String| {
-            let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
-            Param::Json(if is_json { text.clone() } else { serde_json::Value::from(text.as_str()).to_string() })
-        };
-        let request = broker.accept(&Query {
-            params: self.param.iter().map(as_json).collect(),
-            strategy: self.strategy,
-            ..Query::new(sql)
-        })?;
+        let request =
+            broker.accept(&Query { params: self.params.values(), strategy: self.strategy, ..Query::new(sql) })?;
         let (mut output, progress) = (Output::open(self.output.as_deref())?, ProgressBar::hidden());
         // Rows and a progress bar would garble each other on one terminal.
         let may_show = self.output.is_some() || !std::io::stdout().is_terminal() || !self.all || format.is_none();

@@ -89,6 +89,12 @@ impl Context<'_> {
         self.dialect == Dialect::MySql && Col::of(expr).is_some_and(|col| self.class(&col).is_some_and(is_fixed))
     }
 
+    /// A column of MySQL's `BIT`, whose minimum and maximum claim that type and hold digits.
+    pub fn is_bits(&self, expr: &Expr) -> bool {
+        let class = Col::of(expr).and_then(|col| self.class(&col));
+        self.dialect == Dialect::MySql && class.is_some_and(|class| class.starts_with("bit("))
+    }
+
     pub fn is_never_null(&self, col: &Col) -> bool {
         self.field(col).is_some_and(|field| field.not_null) && !self.relations[&col.relation].optional
     }

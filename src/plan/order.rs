@@ -29,6 +29,8 @@ pub(crate) struct Ordered {
     pub wanted_index: Option<String>,
     /// The worst volatility among the keys.
     pub(super) key_volatility: Volatility,
+    /// MySQL could give a key another value in a condition than in a sort, unless the keys are stored first.
+    pub(super) has_fickle_keys: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -45,6 +47,7 @@ pub(super) struct OutputOrder {
     keys: Vec<SortKey>,
     unique: bool,
     key_volatility: Volatility,
+    has_fickle_keys: bool,
 }
 
 struct Keys {
@@ -75,6 +78,10 @@ impl Context<'_> {
             keys.push(digest_key(self.dialect, values.collect()));
         }
         let probe_from = self.without_idle_joins(&select, &read);
+        let is_worked_out = |col: &Col| {
+            self.relations.get(&col.relation).is_some_and(|relation| relation.is_derived) && self.class(col).is_none()
+        };
+        let is_fickle = !unique || tree::free_columns(&exprs).iter().any(is_worked_out);
         let list = |from: &[TableWithJoins]| from.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         Ok(Ordered {
             outputs: outputs.iter().map(ToString::to_string).collect(),
@@ -85,6 +92,7 @@ impl Context<'_> {
             probe_from: list(&probe_from),
             filter: select.selection.as_ref().map(|filter| tree::enclosed(filter).to_string()),
             key_volatility,
+            has_fickle_keys: self.dialect == Dialect::MySql && is_fickle,
         })
     }
 
@@ -149,7 +157,9 @@ impl Context<'_> {
         if !clauses::is_limited(query) && !matches!(ordered.distinct, Some(Distinct::On(_))) {
             query.order_by = None;
         }
-        Ok(OutputOrder { width, keys, unique, key_volatility: self.volatility(&exprs) })
+        let is_column = |key: &Expr| Col::of(key).is_some_and(|col| self.class(&col).is_some());
+        let has_fickle_keys = self.dialect == Dialect::MySql && !(unique && exprs.iter().all(is_column));
+        Ok(OutputOrder { width, keys, unique, key_volatility: self.volatility(&exprs), has_fickle_keys })
     }
 
     /// The ORDER BY, for a SELECT with other outputs.
@@ -226,8 +236,11 @@ impl Context<'_> {
             table.columns.iter().any(|column| column.hidden && self.dialect.quote(&column.name) == key.expr)
         };
         let keys: Vec<SortKey> = keys.iter().map(unqualified).filter(|key| !is_rowid(key)).collect();
-        let label = self.dialect.quote(&format!("{}_paging", table.name.name));
-        Some(format!("CREATE INDEX {label} ON {name} ({})", write::order_list(self.dialect, &keys)))
+        let order = write::order_list(self.dialect, &keys);
+        // Each order's index needs a name of its own, and a name has at most 63 bytes.
+        let stem = &table.name.name[..table.name.name.floor_char_boundary(48)];
+        let label = self.dialect.quote(&format!("{stem}_paging_{:04x}", crc32fast::hash(order.as_bytes()) as u16));
+        Some(format!("CREATE INDEX {label} ON {name} ({order})"))
     }
 }
 
@@ -253,6 +266,7 @@ impl OutputOrder {
             filter: None,
             wanted_index: None,
             key_volatility: self.key_volatility,
+            has_fickle_keys: self.has_fickle_keys,
         }
     }
 }

@@ -116,12 +116,22 @@ pub(crate) struct Type {
     pub sorting: Sorting,
     /// The broker reads its values as they are. If not, they travel as text, or on MySQL as a number when they are keys.
     pub direct: bool,
+    /// MariaDB sends it as text, but its JSON functions nest it where they would quote other text.
+    pub is_json_text: bool,
     pub wire: Wire,
 }
 
 impl Type {
     pub fn new(column: Column, sorting: Sorting) -> Self {
-        Self { column, cast: String::new(), collation: None, sorting, direct: true, wire: Wire::default() }
+        Self {
+            column,
+            cast: String::new(),
+            collation: None,
+            sorting,
+            direct: true,
+            is_json_text: false,
+            wire: Wire::default(),
+        }
     }
 }
 

@@ -32,6 +32,18 @@ def test_check_finds_a_missing_index_a_bad_query_and_a_misspelt_table(shop):
     assert "ordres" in problems(*shop.flags, "--set=riffle.table.ordres.shardKey=id")
 
 
+def test_check_judges_an_index_by_the_parameters_that_it_is_given(shop):
+    sql = "SELECT * FROM orders WHERE total > ? ORDER BY total"
+    assert "CREATE INDEX" in problems(*shop.flags, sql, "--param=5")
+    outcome = riffle("check", *shop.flags, sql)
+    assert (outcome.returncode, "--param" in outcome.stdout, "CREATE INDEX" in outcome.stdout) == (0, True, False)
+
+
+def test_check_names_each_index_by_its_order(shop):
+    advised = (problems(*shop.flags, f"SELECT * FROM orders ORDER BY {order}") for order in ("total", "total DESC"))
+    assert len({advice.partition("CREATE INDEX")[2].split()[0] for advice in advised}) == 2
+
+
 def test_check_finds_shards_that_differ(own_shop):
     run(own_shop.paths["north"], "ALTER TABLE orders ADD COLUMN coupon TEXT")
     run(own_shop.paths["west"], "DROP TABLE receipts")

@@ -62,7 +62,9 @@ impl Partials<'_, '_> {
         // SQLite's COLLATE outlives MIN.
         let is_collated =
             dialect == Dialect::Sqlite && tree::any(&args, |expr, _| matches!(expr, Expr::Collate { .. }));
+        let is_of_bits = matches!(name.as_str(), "min" | "max") && args.iter().any(|arg| self.context.is_bits(arg));
         let is_delicate = is_collated
+            || is_of_bits
             || args.iter().any(|arg| self.context.has_unseen_digits(arg) || self.context.is_fixed_float(arg));
         if !is_built_in || is_delicate || !list.clauses.is_empty() || !call.within_group.is_empty() {
             return None;

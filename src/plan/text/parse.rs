@@ -32,8 +32,12 @@ impl Text {
             use Keyword::*;
             matches!(token, Token::Word(word) if matches!(word.keyword, IN | AS | ON | AND | OR | NOT | FROM | JOIN | WHERE | SELECT | EXISTS | OVER))
         };
-        let calls = self.tokens.windows(2).filter(|pair| pair[1] == Token::LParen && !is_clause(&pair[0]));
-        let functions = calls.filter_map(|pair| word(&pair[0])).map(|name| self.dialect.function_key(name)).collect();
+        let is_sampling = |token: &Token| matches!(token, Token::Word(word) if word.keyword == Keyword::TABLESAMPLE);
+        let calls = self
+            .tokens
+            .windows(3)
+            .filter(|run| run[2] == Token::LParen && !is_clause(&run[1]) && !is_sampling(&run[0]));
+        let functions = calls.filter_map(|run| word(&run[1])).map(|name| self.dialect.function_key(name)).collect();
         let mut names = Names { functions, ..Names::default() };
         self.with_stack(0, || match self.parse() {
             Ok(query) => names.tables.extend(tree::table_names(&query, self.dialect)),

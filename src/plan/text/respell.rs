@@ -63,6 +63,7 @@ fn on_mysql(before: &Token, rest: &[Token]) -> Option<(usize, Vec<Token>)> {
         [Token::ExclamationMark, _, ..] => around_operand("( NOT", ")"),
         // Its meaning depends on the server's mode. The comment makes the planner as wary of it as of an OR.
         [Token::StringConcat, ..] => Some((1, vec![Token::CustomBinaryOperator("|| /* OR */".to_owned())])),
+        [distinct, ..] if is(distinct, "distinctrow") => Some((1, words("DISTINCT"))),
         [Token::Overlap, ..] => Some((1, words("AND"))),
         [modulo, next, ..] if is(modulo, "mod") && (ends_operand || *next != Token::LParen) => {
             Some((1, vec![Token::Mod]))

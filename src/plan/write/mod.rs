@@ -6,6 +6,7 @@ mod part;
 mod predicate;
 mod probe;
 mod rows;
+mod settled;
 mod verbatim;
 
 use std::collections::HashMap;

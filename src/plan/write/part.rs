@@ -97,7 +97,9 @@ impl Part {
     /// A count needs no right to create tables on MySQL, because its few rows fit in the statement.
     pub(super) fn is_inline(&self, dialect: Dialect) -> bool {
         match dialect {
-            Dialect::MySql => self.is_one_row_each && self.types.iter().all(|ty| !ty.cast.is_empty()),
+            Dialect::MySql => {
+                self.is_one_row_each && self.types.iter().all(|ty| !ty.cast.is_empty() && !ty.is_json_text)
+            }
             _ => dialect == Dialect::Postgres,
         }
     }

@@ -16,7 +16,7 @@ const MOST_COUNTED_CASES: usize = 36;
 impl Reading<'_> {
     /// The key of every `stride`-th row, followed by its place among its ties when keys can repeat.
     pub fn fences(&self, from: Option<Gap<'_>>, stride: u64, count: u64) -> Statement {
-        let (dialect, ordered) = (self.inputs.dialect, &self.rows.ordered);
+        let (dialect, ordered) = (self.inputs.dialect, &self.ordered);
         let mut writer = Writer::new(self.inputs);
         let cases = self.after(&mut writer, from);
         let skipped = from.and_then(|gap| gap.ties).unwrap_or(0);
@@ -101,7 +101,7 @@ impl Reading<'_> {
     }
 
     fn walks_one_index(&self) -> bool {
-        self.rows.access == Access::Index && self.rows.ordered.wanted_index.is_some()
+        self.rows.access == Access::Index && self.ordered.wanted_index.is_some()
     }
 
     fn carried_keys(&self) -> String {
@@ -120,9 +120,8 @@ impl Reading<'_> {
             .collect();
         let before =
             to.map_or_else(|| vec![Vec::new()], |gap| self.beyond(&mut writer, &turned, gap, gap.ties.is_none()));
-        let count = |terms: &[String]| {
-            format!("SELECT count(*) FROM {}{}", self.rows.ordered.probe_from, self.where_clause(terms))
-        };
+        let count =
+            |terms: &[String]| format!("SELECT count(*) FROM {}{}", self.ordered.probe_from, self.where_clause(terms));
         let template = match after.len() * before.len() {
             1..=MOST_COUNTED_CASES if self.seeks_case_by_case() || after.len() * before.len() == 1 => {
                 let pairs =

@@ -1,5 +1,7 @@
 //! The plan of a query whose rows each come from one shard, and the statements that fetch them.
 
+use std::borrow::Cow;
+
 use super::predicate::{self, Gap, Operand};
 use super::{Form, Inputs, Selection, Writer, marker, order_clause, select_list};
 use crate::Result;
@@ -26,6 +28,7 @@ pub(crate) struct Rows {
 /// One request's way through the rows.
 pub(crate) struct Reading<'a> {
     pub(super) rows: &'a Rows,
+    pub(super) ordered: Cow<'a, Ordered>,
     pub(super) inputs: &'a Inputs,
     pub(super) keys: Vec<SortKey>,
     columns: Vec<String>,
@@ -87,7 +90,7 @@ impl Rows {
         crc32fast::hash(self.ordered.keys.iter().zip(&self.key_types).map(key).collect::<String>().as_bytes())
     }
 
-    /// A reading of every row in one go needs no digest to tell equal rows apart.
+    /// A reading of every row in one go compares no keys, and needs no digest to tell equal rows apart.
     pub fn reading<'a>(
         &'a self,
         inputs: &'a Inputs,
@@ -95,7 +98,9 @@ impl Rows {
         reversed: bool,
         is_whole: bool,
     ) -> Reading<'a> {
-        let (dialect, ordered) = (inputs.dialect, &self.ordered);
+        let dialect = inputs.dialect;
+        let must_settle = self.ordered.has_fickle_keys && !is_whole;
+        let ordered = if must_settle { Cow::Owned(self.ordered.settled()) } else { Cow::Borrowed(&self.ordered) };
         let turned = |key: &SortKey| SortKey {
             descending: key.descending != reversed,
             nulls_first: key.nulls_first != reversed,
@@ -118,7 +123,7 @@ impl Rows {
                 ty.sorting == Sorting::Shard,
             ));
         }
-        Reading { rows: self, inputs, keys, columns, key_columns }
+        Reading { rows: self, ordered, inputs, keys, columns, key_columns }
     }
 }
 
@@ -132,7 +137,7 @@ impl Reading<'_> {
         let mut writer = Writer::new(self.inputs);
         let cases = self.after(&mut writer, from);
         let skipped = from.and_then(|gap| gap.ties).unwrap_or(0);
-        let template = self.ordered_select(&mut writer, &self.columns, &self.rows.ordered.from, &cases, limit, skipped);
+        let template = self.ordered_select(&mut writer, &self.columns, &self.ordered.from, &cases, limit, skipped);
         Statement { is_reusable: template.matches("SELECT").count() == 1, ..writer.statement(&template) }
     }
 
@@ -184,7 +189,7 @@ impl Reading<'_> {
         offset: u64,
     ) -> String {
         let keys: Vec<String> = self.keys.iter().map(|key| key.expr.clone()).collect();
-        self.ordered_select(writer, &keys, &self.rows.ordered.probe_from, cases, limit, offset)
+        self.ordered_select(writer, &keys, &self.ordered.probe_from, cases, limit, offset)
     }
 
     /// Whether an OR of several cases would stop this engine from seeking.
@@ -193,7 +198,7 @@ impl Reading<'_> {
     }
 
     pub(super) fn where_clause(&self, terms: &[String]) -> String {
-        let terms: Vec<&str> = self.rows.ordered.filter.iter().chain(terms).map(String::as_str).collect();
+        let terms: Vec<&str> = self.ordered.filter.iter().chain(terms).map(String::as_str).collect();
         if terms.is_empty() { String::new() } else { format!(" WHERE {}", terms.join(" AND ")) }
     }
 

@@ -17,15 +17,23 @@ const RESTORE_PARALLEL_SCANS: &str = "; SET innodb_parallel_read_threads = DEFAU
 
 pub(super) async fn create(link: &mut Link, stage: &Stage) -> Result<()> {
     let index = |at: &usize| match &stage.types[*at] {
-        ty if ty.wire.modifier > INDEXED_CHARS => format!("INDEX ({}({INDEXED_CHARS}))", column_name(*at)),
+        ty if ty.wire.modifier > INDEXED_CHARS || ty.is_json_text => {
+            format!("INDEX ({}({INDEXED_CHARS}))", column_name(*at))
+        }
         _ => format!("INDEX ({})", column_name(*at)),
     };
     let can_index = |at: &&usize| stage.types[**at].sorting != Sorting::Unknown;
-    let indexes: Vec<String> = stage.indexed.iter().filter(can_index).map(index).collect();
-    let indexes = if indexes.is_empty() { String::new() } else { format!("({})", indexes.join(", ")) };
+    // To MariaDB, this check is what makes a column JSON.
+    let json_column = |(at, ty): (usize, &Type)| {
+        let (name, collation) = (column_name(at), ty.collation.as_ref().filter(|_| ty.is_json_text)?);
+        Some(format!("{name} LONGTEXT COLLATE {collation} CHECK (JSON_VALID({name}))"))
+    };
+    let json_columns = stage.types.iter().enumerate().filter_map(json_column);
+    let declared: Vec<String> = json_columns.chain(stage.indexed.iter().filter(can_index).map(index)).collect();
+    let declared = if declared.is_empty() { String::new() } else { format!("({})", declared.join(", ")) };
     // The outer join makes every column nullable.
     let text = format!(
-        "CREATE TEMPORARY TABLE {} {indexes} SELECT shape.* FROM (SELECT 1) one
+        "CREATE TEMPORARY TABLE {} {declared} SELECT shape.* FROM (SELECT 1) one
          LEFT JOIN (SELECT * FROM ({}) shape LIMIT 0) shape ON FALSE LIMIT 0",
         stage.name, stage.shape.text
     );

@@ -65,7 +65,14 @@ pub(super) async fn describe_values(link: &mut Link, shape: &Statement) -> Resul
     if texts.is_empty() {
         return Ok(types);
     }
-    let facts = |name: String| format!("CHARSET({name}), COLLATION({name}), COERCIBILITY({name})");
+    // The value is NULL, but a COALESCE is JSON only if all its arguments are.
+    let facts = |name: String| {
+        let nests = format!("JSON_ARRAY(COALESCE({name}, JSON_OBJECT())) = '[{{}}]'");
+        format!(
+            "CHARSET({name}), COLLATION({name}), COERCIBILITY({name}), {}",
+            if link.is_mariadb { &nests } else { "0" }
+        )
+    };
     let asked: Vec<String> = texts.iter().copied().map(column_name).map(facts).collect();
     let text = format!(
         "SELECT {} FROM (SELECT 1) one LEFT JOIN (SELECT * FROM ({}) shape LIMIT 0) shape ON FALSE",
@@ -76,7 +83,8 @@ pub(super) async fn describe_values(link: &mut Link, shape: &Statement) -> Resul
     let row = found.row(0);
     for (place, index) in texts.into_iter().enumerate() {
         let ty = &mut types[index];
-        let is_disguised = link.is_mariadb && row.get(3 * place + 2).integer() == Some(NOT_REALLY_TEXT);
+        ty.is_json_text = row.flag(4 * place + 3);
+        let is_disguised = link.is_mariadb && row.get(4 * place + 2).integer() == Some(NOT_REALLY_TEXT);
         match [(36, "UUID"), (39, "INET6"), (15, "INET4")]
             .iter()
             .find(|(chars, _)| is_disguised && *chars == ty.wire.modifier)
@@ -84,7 +92,7 @@ pub(super) async fn describe_values(link: &mut Link, shape: &Statement) -> Resul
             Some((_, name)) => (ty.cast, ty.column.native_type) = ((*name).to_owned(), name.to_ascii_lowercase()),
             None => {
                 (ty.cast, ty.collation) =
-                    (format!("CHAR CHARACTER SET {}", row.string(3 * place)), Some(row.string(3 * place + 1)))
+                    (format!("CHAR CHARACTER SET {}", row.string(4 * place)), Some(row.string(4 * place + 1)))
             }
         }
     }

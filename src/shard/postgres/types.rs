@@ -119,6 +119,7 @@ fn read(ty: &PgType, modifier: i32, row: Row<'_>) -> Type {
         collation: is_collatable.then(|| "\"default\"".to_owned()),
         sorting,
         direct: kind.is_some(),
+        is_json_text: false,
         wire: Wire {
             oid: ty.oid(),
             modifier,

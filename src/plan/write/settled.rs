@@ -1,0 +1,39 @@
+//! Has MySQL store a query's keys before Riffle compares them.
+//!
+//! Otherwise it moves "after this key" into the query, where the key is not the value that is sorted and sent. A mean has
+//! more digits there, each side of a UNION has its own type, and after `f = 0.1` the digest of `f` is taken of the constant.
+
+use super::select_list;
+use crate::plan::order::{Ordered, SortKey};
+use crate::sql::column_name;
+
+const SETTLED: &str = "riffle_settled";
+
+impl Ordered {
+    /// The same rows, from a derived table whose LIMIT keeps outer conditions out. The user's own filter is inside it.
+    pub(super) fn settled(&self) -> Self {
+        let filter = self.filter.as_deref().unwrap_or("1 = 1");
+        let keys = || self.keys.iter().map(|key| &key.expr);
+        let stored = |list: String, from: &str| {
+            format!("(SELECT {list} FROM {from} WHERE {filter} LIMIT {}) AS {SETTLED}", i64::MAX)
+        };
+        let column = |index: usize| format!("{SETTLED}.{}", column_name(index));
+        let mut values: Vec<&String> = keys().collect();
+        let mut output = |expr| {
+            let index = values.iter().position(|value| *value == expr).unwrap_or(values.len());
+            values.extend((index == values.len()).then_some(expr));
+            column(index)
+        };
+        let key = |(index, key): (usize, &SortKey)| SortKey { expr: column(index), ..key.clone() };
+        Self {
+            outputs: self.outputs.iter().map(&mut output).collect(),
+            keys: self.keys.iter().enumerate().map(key).collect(),
+            from: stored(select_list(values), &self.from),
+            probe_from: stored(select_list(keys()), &self.probe_from),
+            filter: None,
+            wanted_index: None,
+            has_fickle_keys: false,
+            ..*self
+        }
+    }
+}
