@@ -6,6 +6,7 @@ from harness import rows
 
 from .cluster import assert_exact, refusal
 from .conftest import ENGINES
+from .shop import ORDERS
 
 SHAPES = {
     "rows": [
@@ -118,6 +119,7 @@ DIALECTS = {
     ],
     "mysql": [
         "SELECT id FROM orders ORDER BY id LIMIT 4, 9",
+        "SELECT DISTINCTROW status FROM orders ORDER BY 1",
         "SELECT id FROM customers WHERE BINARY nick = 'ab' OR customers.nick LIKE BINARY 'C%' AND id > 2 ORDER BY id",
         "SELECT id, CAST(nick AS BINARY), CONVERT(nick, BINARY(1)), !score + 1, id MOD 3 FROM customers ORDER BY id",
         "SELECT id, CAST(id AS CHAR(9) CHARACTER SET utf8mb4) FROM orders ORDER BY id",
@@ -324,6 +326,13 @@ def test_long_lists_keep_every_item(cluster, client):
     sql = f"""SELECT o.id, c.name IN ({names}) AS is_named FROM orders o JOIN customers c ON c.score IN ({marks})
         WHERE o.id IN ({numbers}) AND c.id NOT IN ({numbers}) ORDER BY 1, c.id"""
     assert_exact(cluster, client, sql, params=list(range(2, 22)))
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_a_sample_is_random_and_can_be_stored(client):
+    sql = "SELECT count(*) FROM orders TABLESAMPLE BERNOULLI (100)"
+    assert "doPaginate" in refusal(client, sql)
+    assert rows(client.submit(sql, 1)) == [[ORDERS]]
 
 
 def test_a_random_order_is_refused_for_a_live_page(cluster, client):

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from .cluster import assert_exact, assert_pages
+from .cluster import assert_exact, assert_pages, walk
 
 TEXTS = ["''", "'a'", "'A'", "'a '", "'B'", "'b'", "'_z'", "'é'", "'E'", "'ß'", "'ss'", "'10'", "'9'", "'a\t'", "'😀'"]
 QUOTES = ["'o''x'", "'\"{,}'", "'NULL'", "' '"]
@@ -170,6 +170,13 @@ def test_a_type_that_sorts(cluster, client, type_name, values):
         f"SELECT a.id, count(*) FROM {table} a LEFT JOIN {table} b ON a.v = b.v GROUP BY a.id ORDER BY a.id",
     ):
         assert client.sql(sql)["resultTable"]["rows"] == exact(cluster, sql), sql
+
+
+@pytest.mark.parametrize(("engine", "type_name", "values"), cases(SORTED))
+def test_a_type_that_sorts_rows_with_no_key(cluster, client, type_name, values):
+    table = table_of(cluster, type_name, values)
+    sql = f"SELECT v, id FROM {table} UNION ALL SELECT v, id FROM {table} ORDER BY 1, 2"
+    assert walk(client, sql, 5) == exact(cluster, sql)
 
 
 @pytest.mark.parametrize(("engine", "type_name", "values"), cases(UNSORTED))
