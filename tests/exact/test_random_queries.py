@@ -36,5 +36,7 @@ def check(cluster, client, rng, body, order, params):
     sql, found, plan = assert_exact_but_for_ties(cluster, client, body, order, params)
     limit, offset = rng.randint(0, 12), rng.randint(0, len(found))
     limited = f"{sql} LIMIT {limit} OFFSET {offset}"
-    assert folded(walk(client, limited, 7, backwards=rng.random() < 0.5, params=params)) == found[offset:][:limit]
+    # Small pages make tokens of many rows.
+    size, is_backwards = rng.choice([1, 2, 7]), rng.random() < 0.5
+    assert folded(walk(client, limited, size, backwards=is_backwards, params=params)) == found[offset:][:limit]
     return plan["shape"]
