@@ -90,7 +90,8 @@ impl Run<'_> {
 
     /// Names what is kept of this request's rows. `variant` tells apart two things of one kind.
     fn memory_key(&self, variant: bool) -> Digest {
-        let params = format!("{:?}", self.request.params);
+        let used = self.request.text.body_params().into_iter().map(|index| &self.request.params[index]);
+        let params = format!("{:?}", used.collect::<Vec<_>>());
         digest(&(self.prepared.key, &self.prepared.schema.fingerprints, params, &self.request.user, variant))
     }
 

@@ -9,6 +9,9 @@ use super::{Cut, Source, Start, rank};
 use crate::Result;
 use crate::row::{Cell, Value};
 
+/// A shared allocation's counts, and what the allocator rounds it up by.
+const ALLOCATION_BYTES: usize = 32;
+
 #[derive(Clone, Debug)]
 pub(super) struct Fence {
     pub shard: usize,
@@ -44,11 +47,13 @@ impl Fences {
 
     pub fn size_bytes(&self) -> usize {
         let value_bytes = |value: &Value| match value.cell() {
-            Cell::Text(bytes) | Cell::Bytes(bytes) | Cell::Decimal(bytes) => size_of::<Value>() + bytes.len(),
+            Cell::Text(bytes) | Cell::Bytes(bytes) | Cell::Decimal(bytes) => {
+                size_of::<Value>() + ALLOCATION_BYTES + bytes.len()
+            }
             _ => size_of::<Value>(),
         };
         let key_bytes = self.sorted.iter().flat_map(|fence| fence.cut.key.iter()).map(value_bytes);
-        self.sorted.capacity() * size_of::<Fence>() + key_bytes.sum::<usize>()
+        self.sorted.capacity() * size_of::<Fence>() + self.sorted.len() * ALLOCATION_BYTES + key_bytes.sum::<usize>()
     }
 
     /// Where each shard's last fence is among the first `count`.

@@ -63,7 +63,12 @@ pub(crate) enum Method {
 impl Text {
     /// The query as written, without its LIMIT, and which parameter each of its placeholders is.
     pub fn as_written(&self, inputs: &Inputs) -> (Statement, Vec<usize>) {
-        (write::Writer::new(inputs).statement(&self.body), write::used_params(&self.body))
+        (write::Writer::new(inputs).statement(&self.body), self.body_params())
+    }
+
+    /// The parameters that choose its rows. Those of the LIMIT and OFFSET only choose a page of them.
+    pub fn body_params(&self) -> Vec<usize> {
+        write::used_params(&self.body)
     }
 
     /// The names that a view's definition adds to those of the query.

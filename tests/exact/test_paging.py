@@ -95,6 +95,17 @@ def test_jumps_between_writes_are_exact_and_take_fewer_trips(deep, client, order
     assert trips[2] < trips[0]
 
 
+def test_pages_with_a_bound_offset_share_what_is_remembered(deep, client):
+    marks = ("$1", "$2") if deep.engine == "postgres" else ("?", "?")
+    sql = "SELECT id, k FROM keyed WHERE id >= {} ORDER BY k, id LIMIT 7 OFFSET {}".format(*marks)
+    trips = []
+    for params in ([0, 7000], [0, 6000], [500, 6000]):
+        reply = client.page(sql, params=params, maxStaleMs=600_000)
+        assert rows(reply) == deep.expected(sql, params).rows
+        trips.append(reply["plan"]["roundTrips"])
+    assert trips[1] < min(trips[0], trips[2])
+
+
 def test_equal_keys_on_several_shards(cluster, client):
     cluster.whole.run("CREATE TABLE twins (id int NOT NULL, origin int)")
     for shard in cluster.shards:
