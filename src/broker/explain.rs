@@ -163,6 +163,12 @@ impl Broker {
             );
             return Ok(());
         }
+        if rows.ordered.has_fickle_keys {
+            let advice = "each page stores and sorts all the rows, because the order is worked out; \
+                          to seek on an expression, index a generated column and order by that";
+            found.advice.push(advice.to_owned());
+            return Ok(());
+        }
         let snapshot = Snapshot::open(self, shards, self.opening(request, Pace::Live), None).await;
         let accesses = futures::future::try_join_all(
             snapshot.sessions.iter().map(|session| session.access(reading.typical_probe(), true)),

@@ -10,6 +10,7 @@
 mod bind;
 mod clauses;
 mod context;
+mod keys;
 mod layout;
 mod order;
 mod split;

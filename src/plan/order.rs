@@ -3,6 +3,7 @@
 use sqlparser::ast::*;
 
 use super::context::Context;
+use super::keys::digest_key;
 use super::tree::{self, Col, unnested};
 use super::unique::Reach;
 use super::{clauses, write};
@@ -29,8 +30,8 @@ pub(crate) struct Ordered {
     pub wanted_index: Option<String>,
     /// The worst volatility among the keys.
     pub(super) key_volatility: Volatility,
-    /// MySQL could give a key another value in a condition than in a sort, unless the keys are stored first.
-    pub(super) has_fickle_keys: bool,
+    /// The engine could give a key another value in a condition than in a sort, unless the keys are stored first.
+    pub has_fickle_keys: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -78,10 +79,6 @@ impl Context<'_> {
             keys.push(digest_key(self.dialect, values.collect()));
         }
         let probe_from = self.without_idle_joins(&select, &read);
-        let is_worked_out = |col: &Col| {
-            self.relations.get(&col.relation).is_some_and(|relation| relation.is_derived) && self.class(col).is_none()
-        };
-        let is_fickle = !unique || tree::free_columns(&exprs).iter().any(is_worked_out);
         let list = |from: &[TableWithJoins]| from.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         Ok(Ordered {
             outputs: outputs.iter().map(ToString::to_string).collect(),
@@ -92,7 +89,7 @@ impl Context<'_> {
             probe_from: list(&probe_from),
             filter: select.selection.as_ref().map(|filter| tree::enclosed(filter).to_string()),
             key_volatility,
-            has_fickle_keys: self.dialect == Dialect::MySql && is_fickle,
+            has_fickle_keys: self.has_fickle_keys(&exprs, (!unique).then_some(&read)),
         })
     }
 
@@ -150,6 +147,7 @@ impl Context<'_> {
         }
         let value = |index: usize| (wrapped_column(index), self.may_be_float(&outputs[index]));
         keys.extend(digested.map(|digested| digest_key(self.dialect, digested.into_iter().map(value).collect())));
+        let has_fickle_keys = self.has_fickle_keys(&exprs, (!unique).then_some(&outputs));
         if let SetExpr::Select(select) = &mut *query.body {
             select.projection =
                 outputs.into_iter().enumerate().map(|(index, expr)| tree::item(expr, column_name(index))).collect();
@@ -157,8 +155,6 @@ impl Context<'_> {
         if !clauses::is_limited(query) && !matches!(ordered.distinct, Some(Distinct::On(_))) {
             query.order_by = None;
         }
-        let is_column = |key: &Expr| Col::of(key).is_some_and(|col| self.class(&col).is_some());
-        let has_fickle_keys = self.dialect == Dialect::MySql && !(unique && exprs.iter().all(is_column));
         Ok(OutputOrder { width, keys, unique, key_volatility: self.volatility(&exprs), has_fickle_keys })
     }
 
@@ -198,23 +194,6 @@ impl Context<'_> {
             exprs.push(expr.clone());
         }
         Ok(Keys { exprs, keys, unique: tie_break.is_some() })
-    }
-
-    /// A column of SQLite's UNION can hold values that its affinity would change in a comparison, though not in a sort.
-    fn without_affinity(&self, key: &Expr, text: String) -> String {
-        let is_mixed = self.dialect == Dialect::Sqlite && Col::of(key).is_some_and(|col| self.class(&col).is_none());
-        if is_mixed { format!("(+{text})") } else { text }
-    }
-
-    fn may_be_float(&self, expr: &Expr) -> bool {
-        let is_float = |class: &str| class.starts_with("float");
-        let mut fields = self.relations.values().flat_map(|relation| &relation.fields);
-        match Col::of(expr).and_then(|col| self.class(&col)) {
-            Some(class) => is_float(class),
-            None => {
-                expr.to_string().contains("FLOAT") || fields.any(|field| field.class.as_deref().is_some_and(is_float))
-            }
-        }
     }
 
     /// It orders nothing, and as a key a number would be read as a position.
@@ -281,27 +260,6 @@ fn wrapped_column(index: usize) -> String {
     format!("{WRAPPED}.{}", column_name(index))
 }
 
-fn ascending(dialect: Dialect, expr: String, nullable: bool) -> SortKey {
+pub(super) fn ascending(dialect: Dialect, expr: String, nullable: bool) -> SortKey {
     SortKey { expr, descending: false, nulls_first: dialect.nulls_first(false), nullable }
-}
-
-/// Bytes that differ for any two different rows, whatever their types and collations. Each value comes with whether it
-/// may be MySQL's FLOAT.
-fn digest_key(dialect: Dialect, mut values: Vec<(String, bool)>) -> SortKey {
-    values.push(("0".to_owned(), false));
-    let list = values.iter().map(|(value, _)| value.as_str()).collect::<Vec<_>>().join(", ");
-    let expr = match dialect {
-        Dialect::MySql => {
-            // A FLOAT's own text has only six digits. Not every type can be cast: MariaDB refuses a UUID or a point.
-            let hashed = |(value, may_be_float): &(String, bool)| {
-                let is_number = format!("CHAR_LENGTH({value}) < 16 AND COERCIBILITY({value}) = 5");
-                let digits = may_be_float.then(|| format!(", IF({is_number}, CAST({value} AS DOUBLE), '')"));
-                format!("COALESCE(SHA2({value}, 224), ''){}", digits.unwrap_or_default())
-            };
-            format!("UNHEX(SHA2(CONCAT_WS(',', {}), 224))", values.iter().map(hashed).collect::<Vec<_>>().join(", "))
-        }
-        Dialect::Sqlite => format!("riffle_digest({list})"),
-        Dialect::Postgres | Dialect::Pinot => format!("sha224(textsend(CAST(ROW({list}) AS text)))"),
-    };
-    ascending(dialect, expr, false)
 }

@@ -53,6 +53,34 @@ def test_a_key_that_is_worked_out_resumes_after_every_row(cluster, sides, sql):
     assert walk(sides, sql, 1) == walk(sides, sql, 1, backwards=True) == cluster.expected(sql).rows
 
 
+@pytest.mark.parametrize(
+    "key",
+    [
+        "CAST(json_extract(doc, '$.name') AS CHAR)",
+        "json_extract(doc, '$.name')",
+        "date(said)",
+        "time(said)",
+        "at + INTERVAL id / 3 SECOND",
+        "sec_to_time(id / 3)",
+        "-fixed * 1.1",
+        "at IS NULL",
+        "lower(said)",
+    ],
+)
+def test_an_expression_resumes_after_every_row(cluster, client, key):
+    if not cluster.whole.run("SHOW TABLES LIKE 'odd'"):
+        cluster.run(
+            "CREATE TABLE odd (id int PRIMARY KEY, doc json, said text, at datetime NOT NULL, fixed double(8, 2))"
+        )
+        names, said = ["ann", "bob", "Cy"], ["", "n/a", "0000-00-00", "2024-01-02 03:04:05"]
+        days = ["2024-01-01", "2024-01-01", "0000-00-00"]
+        row = "{}, JSON_OBJECT('name', '{}'), '{}', '{}', {}.1".format
+        cluster.insert("odd", ((n // 2, row(n, names[n % 3], said[n % 4], days[n % 3], n % 3)) for n in range(12)))
+    sql = f"SELECT id FROM odd ORDER BY {key}, id"
+    assert_exact(cluster, client, sql)
+    assert walk(client, sql, 1) == walk(client, sql, 1, backwards=True) == cluster.expected(sql).rows
+
+
 @pytest.mark.parametrize("type_name", KEYLESS)
 def test_rows_with_no_key_resume_after_a_number_with_several_spellings(cluster, client, type_name):
     table, values = f"keyless_{list(KEYLESS).index(type_name)}", KEYLESS[type_name]
@@ -75,6 +103,12 @@ def test_rows_with_no_key_resume_after_a_number_with_several_spellings(cluster, 
 )
 def test_gathered_json_and_bits_stay_what_they_are(cluster, sides, sql):
     assert rows(sides.sql(sql)) == cluster.expected(sql).rows
+
+
+def test_no_index_is_advised_that_could_not_be_used(client):
+    explanation = client.post("/query/explain", {"sql": "SELECT id FROM orders ORDER BY total * 2"})
+    assert explanation["missingIndex"] is None
+    assert "generated column" in explanation["advice"][0]
 
 
 def test_the_greatest_int_is_an_int(client):

@@ -128,6 +128,19 @@ def test_a_table_without_rowid(cluster, client):
     assert_exact(cluster, client, "SELECT * FROM slim ORDER BY c", like="SELECT * FROM slim ORDER BY c, a, b")
 
 
+@pytest.mark.parametrize("engine", ["sqlite"])
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT weight, id FROM orders WHERE id < 9 UNION ALL SELECT score, -id FROM customers ORDER BY 1, 2",
+        """SELECT id FROM (SELECT name AS v, id FROM products UNION ALL SELECT score, -id FROM customers)
+            ORDER BY v COLLATE NOCASE, id""",
+    ],
+)
+def test_a_union_of_two_affinities_resumes_after_every_row(cluster, client, sql):
+    assert walk(client, sql, 1) == walk(client, sql, 1, backwards=True) == cluster.expected(sql).rows
+
+
 @pytest.mark.parametrize("window", ["LIMIT 20 OFFSET 9", "LIMIT 100 OFFSET 40", "LIMIT 0", "LIMIT 5 OFFSET 500"])
 @pytest.mark.parametrize("sql", [BY_TOTAL, "SELECT total, placed, count(*) FROM orders GROUP BY 1, 2 ORDER BY 1, 2"])
 def test_pages_range_over_the_querys_own_limit(cluster, client, sql, window):

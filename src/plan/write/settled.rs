@@ -1,7 +1,8 @@
-//! Has MySQL store a query's keys before Riffle compares them.
+//! Has a shard store a query's keys before Riffle compares them.
 //!
-//! Otherwise it moves "after this key" into the query, where the key is not the value that is sorted and sent. A mean has
-//! more digits there, each side of a UNION has its own type, and after `f = 0.1` the digest of `f` is taken of the constant.
+//! Otherwise "after this key" is worked out inside the query, where the key may not be the value that is sorted and sent.
+//! Each side of a UNION has its own type there. On MySQL, a mean has more digits, a bad date is not yet NULL, and after
+//! `f = 0.1` the digest of `f` is taken of the constant.
 
 use super::select_list;
 use crate::plan::order::{Ordered, SortKey};
