@@ -363,6 +363,16 @@ def test_a_table_in_another_schema_is_not_taken_for_its_namesake(cluster, client
 
 
 @pytest.mark.parametrize("engine", ["postgres"])
+def test_distinct_on_a_shard_key_stays_on_the_shards(cluster, client):
+    latest = "SELECT DISTINCT ON (customer_id) * FROM orders ORDER BY customer_id, placed DESC"
+    for outer in ("{}", "SELECT id, total FROM ({}) latest WHERE total > 1 ORDER BY total, id"):
+        plan = assert_exact(cluster, client, outer.format(latest), like=outer.format(f"{latest}, id"))
+        assert plan["shape"] == "rows"
+    sql = "SELECT DISTINCT ON (customer_id) customer_id, score FROM visits ORDER BY 1, 2"
+    assert assert_exact(cluster, client, sql)["shape"] == "gather"
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
 def test_a_materialized_view_needs_its_placement_declared(cluster, client):
     cluster.run("CREATE MATERIALIZED VIEW frozen AS SELECT count(*) FROM orders")
     assert "riffle.table.frozen.shardKey" in refusal(client, "SELECT * FROM frozen")

@@ -107,6 +107,7 @@ impl<'a> Binder<'_, 'a> {
         };
         clauses::set_order_by(query, order);
         self.inherit_order(query);
+        self.settle_distinct_on(query);
         if !as_select {
             self.settle_ties(query);
         }

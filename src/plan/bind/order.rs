@@ -53,13 +53,23 @@ impl Binder<'_, '_> {
         }
         let select = order::with_order(query);
         if select.distinct.is_none() && !clauses::grouping(&select).1 {
-            let added = self.context.tie_break(&select, &clauses::sort_exprs(&select), Reach::OneShard);
-            let items = added.into_iter().flatten().map(|expr| OrderByExpr {
-                expr,
-                options: Default::default(),
-                with_fill: None,
-            });
-            clauses::set_order_by(query, select.sort_by.into_iter().chain(items).collect());
+            self.add_tie_break(query, select);
         }
+    }
+
+    /// Every statement of a request must keep the same row of each group.
+    pub(super) fn settle_distinct_on(&self, query: &mut Query) {
+        let Some(Select { distinct: Some(Distinct::On(items)), .. }) = query.body.as_select() else { return };
+        let select = Select { distinct: None, ..order::with_order(query) };
+        let sorted_by = clauses::sort_exprs(&select);
+        if items.iter().all(|item| sorted_by.contains(clauses::resolved(&select, item))) {
+            self.add_tie_break(query, select);
+        }
+    }
+
+    fn add_tie_break(&self, query: &mut Query, select: Select) {
+        let added = self.context.tie_break(&select, &clauses::sort_exprs(&select), Reach::OneShard);
+        let item = |expr| OrderByExpr { expr, options: Default::default(), with_fill: None };
+        clauses::set_order_by(query, select.sort_by.into_iter().chain(added.into_iter().flatten().map(item)).collect());
     }
 }

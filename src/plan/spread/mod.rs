@@ -208,8 +208,16 @@ impl Context<'_> {
             }
         }
         let outputs = clauses::outputs(select);
-        match select.distinct {
-            Some(Distinct::On(_)) => return Err("it has DISTINCT ON"),
+        match &select.distinct {
+            Some(Distinct::On(items)) => {
+                if !has_pin(&items.iter().map(|item| clauses::resolved(select, item)).collect::<Vec<_>>()) {
+                    return Err("its DISTINCT ON compares rows of different shards");
+                }
+                if self.leaves_ties(&Select { distinct: None, ..select.clone() }, &clauses::sort_exprs(select)) {
+                    return Err("its ORDER BY does not say which row DISTINCT ON keeps");
+                }
+                local?
+            }
             Some(Distinct::Distinct) if !has_pin(&outputs) => {
                 return Err("its DISTINCT compares rows of different shards");
             }

@@ -32,7 +32,7 @@ impl Sought {
 }
 
 impl Context<'_> {
-    pub(super) fn nested(&self, query: &Query, anchors: &[Pin]) -> Verdict<Spread> {
+    pub(in crate::plan) fn nested(&self, query: &Query, anchors: &[Pin]) -> Verdict<Spread> {
         match self.spread(query, anchors)? {
             Spread::Whole if self.is_run_by_each_shard(query) && !self.has_one_answer(query) => {
                 Err("it has a subquery that each shard could answer differently")
@@ -41,14 +41,17 @@ impl Context<'_> {
         }
     }
 
+    pub(super) fn leaves_ties(&self, select: &Select, keys: &[Expr]) -> bool {
+        self.tie_break(select, keys, Reach::OneShard).is_none_or(|added| !added.is_empty())
+    }
+
     /// Copies of a table may hold their rows in different orders.
     fn has_one_answer(&self, query: &Query) -> bool {
         if query.body.as_select().is_none() {
             return self.volatility(query) != Volatility::Random;
         }
         let select = order::with_order(query);
-        let leaves_ties =
-            |keys: &[Expr]| self.tie_break(&select, keys, Reach::OneShard).is_none_or(|added| !added.is_empty());
+        let leaves_ties = |keys: &[Expr]| self.leaves_ties(&select, keys);
         let is_arbitrary = |expr: &Expr, depth| match expr {
             Expr::Function(Function { name, over: Some(window), .. }) if depth == 0 => {
                 let spec = if let WindowType::WindowSpec(spec) = window { Some(spec) } else { None };
