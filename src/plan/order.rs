@@ -1,5 +1,7 @@
 //! Gives a query a total order, and takes it apart into the pieces that its statements are written from.
 
+use std::collections::HashSet;
+
 use sqlparser::ast::*;
 
 use super::context::Context;
@@ -82,7 +84,7 @@ impl Context<'_> {
         let list = |from: &[TableWithJoins]| from.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         Ok(Ordered {
             outputs: outputs.iter().map(ToString::to_string).collect(),
-            wanted_index: self.wanted_index(&probe_from, &keys).filter(|_| unique),
+            wanted_index: self.wanted_index(&select, &probe_from, &keys).filter(|_| unique),
             keys,
             unique,
             from: list(&select.from),
@@ -204,7 +206,7 @@ impl Context<'_> {
         !tree::any(expr, varies)
     }
 
-    fn wanted_index(&self, from: &[TableWithJoins], keys: &[SortKey]) -> Option<String> {
+    fn wanted_index(&self, select: &Select, from: &[TableWithJoins], keys: &[SortKey]) -> Option<String> {
         let (leaves, _) = clauses::leaves_and_joins(from);
         let [leaf @ TableFactor::Table { name, .. }] = leaves[..] else { return None };
         let id = tree::relation_id(leaf)?;
@@ -214,7 +216,13 @@ impl Context<'_> {
         let is_rowid = |key: &SortKey| {
             table.columns.iter().any(|column| column.hidden && self.dialect.quote(&column.name) == key.expr)
         };
-        let keys: Vec<SortKey> = keys.iter().map(unqualified).filter(|key| !is_rowid(key)).collect();
+        // Columns that the filter fixes go first, so that the rows it keeps lie together.
+        let sides =
+            clauses::filters(select).into_iter().filter_map(clauses::equated).flat_map(|(a, b)| [(a, b), (b, a)]);
+        let fixed = sides.filter(|(column, value)| Col::of(column).is_some() && self.is_constant(value));
+        let fixed = fixed.map(|(column, _)| ascending(self.dialect, column.to_string(), false));
+        let (all, mut seen) = (fixed.chain(keys.iter().cloned()).map(|key| unqualified(&key)), HashSet::new());
+        let keys: Vec<SortKey> = all.filter(|key| !is_rowid(key) && seen.insert(key.expr.clone())).collect();
         let order = write::order_list(self.dialect, &keys);
         // Each order's index needs a name of its own, and a name has at most 63 bytes.
         let stem = &table.name.name[..table.name.name.floor_char_boundary(48)];

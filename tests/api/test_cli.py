@@ -32,6 +32,11 @@ def test_check_finds_a_missing_index_a_bad_query_and_a_misspelt_table(shop):
     assert "ordres" in problems(*shop.flags, "--set=riffle.table.ordres.shardKey=id")
 
 
+def test_check_puts_what_the_filter_fixes_first_in_an_index(shop):
+    advice = problems(*shop.flags, "SELECT * FROM orders WHERE created_at = '2024' ORDER BY total")
+    assert "(`created_at`, `total`" in advice
+
+
 def test_check_judges_an_index_by_the_parameters_that_it_is_given(shop):
     sql = "SELECT * FROM orders WHERE total > ? ORDER BY total"
     assert "CREATE INDEX" in problems(*shop.flags, sql, "--param=5")
