@@ -92,54 +92,50 @@ impl Broker {
         findings.extend(differing("version", |server| &server.version).map(Finding::Warning));
         findings.extend(differing("default collation", |server| &server.collation).map(Finding::Problem));
         let tables: BTreeSet<&String> = servers.iter().flat_map(|server| &server.tables).collect();
-        let before = findings.len();
+        let (before, mut unmet) = (findings.len(), self.0.layout.tables().collect::<BTreeSet<_>>());
         for table in &tables {
             match servers.iter().position(|server| !server.tables.contains(table)) {
                 Some(shard) => {
+                    unmet.remove(&table.to_lowercase());
                     findings.push(Finding::Problem(format!("shard {} has no table {table}", self.shards()[shard].name)))
                 }
-                None => findings.extend(
-                    self.differences(table)
-                        .await
-                        .unwrap_or_else(|error| vec![error.to_string()])
-                        .into_iter()
-                        .map(Finding::Problem),
-                ),
+                None => findings.extend(self.check_table(&self.select_all(table), &mut unmet).await),
             }
         }
+        if !findings[before..].iter().any(|finding| matches!(finding, Finding::Problem(_))) {
+            findings
+                .push(Finding::Fine(format!("the shards agree on the columns of {} tables and views", tables.len())));
+        }
+        // Partitions, and tables of MySQL's other databases, are not listed.
+        for declared in unmet.clone() {
+            let parts: Vec<String> = declared.split('.').map(|part| self.dialect().quote(part)).collect();
+            findings.extend(self.check_table(&format!("SELECT * FROM {}", parts.join(".")), &mut unmet).await);
+        }
+        let hint =
+            if self.dialect() == Dialect::Postgres { "; outside the search path, write SCHEMA.TABLE" } else { "" };
+        let unknown = |table| format!("the settings name a table {table}, which no shard has{hint}");
+        findings.extend(unmet.into_iter().map(unknown).map(Finding::Problem));
         // A wrong setting is met again by each view and child of its table.
         let mut seen = HashSet::new();
         findings.retain(|finding| seen.insert(finding.clone()));
-        if findings.len() == before {
-            findings.push(Finding::Fine(format!("the shards agree on {} tables and views", tables.len())));
-        }
-        let exists = |declared: &str| {
-            tables
-                .iter()
-                .any(|table| declared.rsplit('.').next() == table.replace('"', "").to_lowercase().rsplit('.').next())
-        };
-        let unknown = self.0.layout.tables().filter(|declared| !exists(declared)).collect::<BTreeSet<_>>();
-        findings.extend(
-            unknown
-                .into_iter()
-                .map(|table| Finding::Problem(format!("the settings name a table {table}, which no shard has"))),
-        );
         findings
     }
 
-    async fn differences(&self, table: &str) -> Result<Vec<String>> {
-        let text = Text::read(self.dialect(), &self.select_all(table), self.0.limits)?;
-        let snapshot =
-            Snapshot::open(self, &(0..self.shards().len()).collect::<Vec<_>>(), self.plain_opening(), None).await;
-        let schema = Schema::load(&snapshot, &text, text.names()).await?;
-        snapshot.close().await;
-        schema.catalog.tables.values().try_for_each(|table| self.0.layout.pins(table).map(drop))?;
-        Ok(schema
-            .differences
-            .into_iter()
-            .map(|(_, difference)| difference)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect())
+    /// Compares the shards' definitions of what the query reads, and strikes from `unmet` the names that apply to it.
+    async fn check_table(&self, select_all: &str, unmet: &mut BTreeSet<&String>) -> Vec<Finding> {
+        let compare = async {
+            let (text, layout) = (Text::read(self.dialect(), select_all, self.0.limits)?, &self.0.layout);
+            let snapshot =
+                Snapshot::open(self, &(0..self.shards().len()).collect::<Vec<_>>(), self.plain_opening()).await;
+            let schema = Schema::load(&snapshot, &text, text.names()).await?;
+            snapshot.close().await;
+            for table in schema.catalog.tables.values() {
+                unmet.retain(|name| !layout.names_for(table).any(|met| met == *name));
+                layout.pins(table)?;
+            }
+            let problems = schema.differences.into_iter().map(|(_, difference)| Finding::Problem(difference));
+            Ok(problems.chain(schema.lost_constraints.into_iter().map(Finding::Warning)).collect())
+        };
+        compare.await.unwrap_or_else(|error: crate::Error| vec![Finding::Problem(error.to_string())])
     }
 }

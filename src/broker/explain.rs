@@ -3,12 +3,15 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::rows::choose;
+use super::range::Range;
+use super::rows::{check_fit, choose};
+use super::run::RANDOM_ROWS;
 use super::snapshot::Snapshot;
-use super::{Broker, Pace, Request, sink};
-use crate::plan::{Inputs, Method, PartSource, Rows};
+use super::{Broker, Pace, PageRequest, Request, sink};
+use crate::page::token::Token;
+use crate::plan::{Gap, Inputs, Method, PartSource, Rows, Window};
 use crate::row::Batch;
-use crate::sql::{Access, Dialect};
+use crate::sql::{Access, Dialect, Volatility};
 use crate::{Result, Strategy};
 
 const NO_INDEX: &str = "no index gives this whole order";
@@ -52,6 +55,10 @@ impl Explanation {
         self.advice.extract_if(.., |advice| advice.starts_with(NO_INDEX)).count() > 0
     }
 
+    pub fn refuses_live_pages(&self) -> bool {
+        self.advice.iter().any(|advice| advice == RANDOM_ROWS)
+    }
+
     pub fn lines(&self) -> Vec<String> {
         let mut lines =
             vec![format!("Shape: {}, because {}", self.shape, self.reason), format!("Strategy: {}", self.strategy)];
@@ -63,12 +70,13 @@ impl Explanation {
 }
 
 impl Broker {
-    /// `offset` and `rows` choose a page within the query's own LIMIT.
-    pub(crate) async fn explain(&self, request: &Request, offset: u64, rows: Option<u64>) -> Result<Explanation> {
-        self.in_time(request, Pace::Live, self.explain_now(request, offset, rows)).await
+    /// With no page, it explains the whole answer.
+    pub(crate) async fn explain(&self, request: &Request, page: Option<&PageRequest>) -> Result<Explanation> {
+        let range = page.map_or(Ok(Range::WHOLE), |page| Range::of(request, page))?;
+        self.in_time(request, Pace::Live, self.explain_now(request, &range)).await
     }
 
-    async fn explain_now(&self, request: &Request, offset: u64, rows: Option<u64>) -> Result<Explanation> {
+    async fn explain_now(&self, request: &Request, range: &Range) -> Result<Explanation> {
         let prepared = self.prepare_current(request).await?;
         let (plan, inputs) = (&prepared.plan, prepared.inputs(request));
         let (statements, advice) = Default::default();
@@ -80,27 +88,28 @@ impl Broker {
             missing_index: None,
             advice,
         };
-        let mut window = request.window;
-        (window.offset, window.limit) =
-            (window.offset.saturating_add(offset), window.limit.into_iter().chain(rows).min());
+        if range.rows.is_some() && plan.row_volatility == Volatility::Random {
+            found.advice.push(RANDOM_ROWS.to_owned());
+        }
+        let limit = request.window.limit.into_iter().chain(range.rows).min();
+        let mut window = match range.from {
+            Token::Row(_) => Window { offset: range.skip, limit },
+            Token::End => Window { offset: request.window.offset.saturating_add(range.skip), limit },
+            _ => Window { limit, ..range.span(request.window, None)?.within(request.window) },
+        };
         let selection = sink::reply_selection(prepared.columns.len());
         match &plan.method {
-            Method::Rows(rows) => self.explain_rows(request, rows, &inputs, window, &mut found).await?,
+            Method::Rows(rows) => self.explain_rows(request, rows, &inputs, window, range, &mut found).await?,
             Method::Finish(finish) => {
                 for (number, part) in (1..).zip(&finish.parts) {
                     match &part.source {
                         PartSource::Page(rows, amounts) => {
-                            self.explain_rows(
-                                request,
-                                rows,
-                                &inputs,
-                                amounts.window(inputs.dialect, &inputs.params)?,
-                                &mut found,
-                            )
-                            .await?;
+                            let own = amounts.window(inputs.dialect, &inputs.params)?;
+                            self.explain_rows(request, rows, &inputs, own, &Range::WHOLE, &mut found).await?;
                         }
                         PartSource::Leading(rows) => {
-                            self.explain_rows(request, rows, &inputs, std::mem::take(&mut window), &mut found).await?;
+                            self.explain_rows(request, rows, &inputs, std::mem::take(&mut window), range, &mut found)
+                                .await?;
                         }
                         PartSource::Scatter(scatter) => {
                             let most = self.settings().number(crate::settings::keys::MAX_GATHER_ROWS) + 1;
@@ -140,22 +149,34 @@ impl Broker {
         request: &Request,
         rows: &Rows,
         inputs: &Inputs,
-        window: crate::plan::Window,
+        window: Window,
+        range: &Range,
         found: &mut Explanation,
     ) -> Result<()> {
-        let reading = rows.reading(inputs, &sink::reply_selection(rows.output_types.len()), false, false);
+        let (is_reversed, from) = match &range.from {
+            Token::Row(position) => {
+                check_fit(rows, position, request.window)?;
+                (range.is_backward, Some(Gap { key: &position.key, ties: None }))
+            }
+            Token::End => (range.is_backward && request.window == Window::default(), None),
+            _ => (false, None),
+        };
+        let reading = rows.reading(inputs, &sink::reply_selection(rows.output_types.len()), is_reversed, false);
         let shards = if rows.is_sharded { &request.shards[..] } else { &request.shards[..1] };
         let strategy = choose(request.strategy, rows, inputs.dialect, window.offset, shards.len());
         found.strategy = strategy.to_string();
         if strategy == Strategy::Seek {
-            found.add("sample keys", rows.is_sharded, reading.fences(None, 1000, 64).text);
+            found.add("sample keys", rows.is_sharded, reading.fences(from, 1000, 64).text);
         }
         let skipped = if strategy == Strategy::Seek { 0 } else { window.offset };
         found.add(
             "fetch rows",
             rows.is_sharded,
-            reading.rows(None, window.limit.map(|limit| limit.saturating_add(skipped))).text,
+            reading.rows(from, window.limit.map(|limit| limit.saturating_add(skipped))).text,
         );
+        if rows.volatility == Volatility::Random {
+            return Ok(());
+        }
         if !rows.ordered.unique {
             found.advice.push(
                 "the rows have no NOT NULL unique key, so each page sorts them to break ties; if a table lacks a primary key, add one"
@@ -169,7 +190,7 @@ impl Broker {
             found.advice.push(advice.to_owned());
             return Ok(());
         }
-        let snapshot = Snapshot::open(self, shards, self.opening(request, Pace::Live), None).await;
+        let snapshot = Snapshot::open(self, shards, self.opening(request, Pace::Live)).await;
         let accesses = futures::future::try_join_all(
             snapshot.sessions.iter().map(|session| session.access(reading.typical_probe(), true)),
         )

@@ -137,12 +137,18 @@ impl Run<'_> {
         if error.kind() != ErrorKind::TooLarge {
             return error;
         }
-        let tables: Vec<String> = self.prepared.schema.catalog.tables.keys().map(ToString::to_string).collect();
-        let (reason, tables) = (self.prepared.plan.reason, tables.join(", "));
-        ErrorKind::TooLarge.error(format_args!(
-            "{error}, because {reason}; filter it, or say how the rows of {tables} are placed with \
-             riffle.table.NAME.shardKey, .parent or .replicated"
-        ))
+        let (layout, tables) = (&self.snapshot.broker.0.layout, self.prepared.schema.catalog.tables.iter());
+        let undeclared = tables.filter(|(_, table)| !layout.inlines(table) && layout.names_for(table).next().is_none());
+        let remedy = match undeclared.map(|(name, _)| name.to_string()).collect::<Vec<_>>().join(", ") {
+            names if names.is_empty() => "join, group and partition by a shardKey".to_owned(),
+            names => {
+                format!(
+                    "say how the rows of {names} are placed with riffle.table.NAME.shardKey, .parent or .replicated"
+                )
+            }
+        };
+        ErrorKind::TooLarge
+            .error(format_args!("{error}, because {}; filter it, or {remedy}", self.prepared.plan.reason))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::Result;
 use crate::page::{Fences, Shares};
 use crate::plan::names_the_clock;
 use crate::row::{Batch, Value};
-use crate::sql::{Bound, TableKind, Volatility};
+use crate::sql::{Bound, Table, Volatility};
 
 pub(super) struct Memory {
     /// Held while a request adds to it, so that concurrent ones share that work.
@@ -133,11 +133,7 @@ impl Run<'_> {
     /// Whether an unchanged shard must give the same rows again.
     fn is_provable(&self) -> bool {
         let is_clock = |param: &Bound| matches!(param, Bound::Value(Value::Text(text)) if names_the_clock(&String::from_utf8_lossy(text)));
-        let is_inlined = |table: &crate::sql::Table| {
-            matches!(table.kind, TableKind::View(_))
-                && self.request.shards.len() > 1
-                && !self.snapshot.broker.0.layout.is_replicated(table)
-        };
+        let is_inlined = |table: &Table| self.request.shards.len() > 1 && self.snapshot.broker.0.layout.inlines(table);
         self.prepared.plan.volatility == Volatility::Pure
             && !self.request.params.iter().any(is_clock)
             && self.prepared.schema.catalog.tables.values().all(|table| table.steady || is_inlined(table))

@@ -2,7 +2,6 @@
 
 use async_trait::async_trait;
 
-use super::query::Anchor;
 use super::range::Range;
 use super::{Broker, JsonRows, Pace, PageRequest, Query, Request, Sink, Summary};
 use crate::error::fail;
@@ -76,19 +75,8 @@ impl Broker {
     pub(crate) async fn page_of(&self, request: &Request, page: &PageRequest) -> Result<Page> {
         self.check_page_size(page.rows)?;
         let id = request.query_id();
-        let (from, is_backward) = match &page.anchor {
-            Anchor::Start => (Token::Start, false),
-            Anchor::End => (Token::End, true),
-            Anchor::After(token) => (Token::decode(token, id)?, false),
-            Anchor::Before(token) => (Token::decode(token, id)?, true),
-        };
-        let range = Range {
-            from,
-            is_backward,
-            skip: page.offset.min(i64::MAX as u64),
-            rows: Some(page.rows),
-            with_total: page.with_total,
-        };
+        let range = Range::of(request, page)?;
+        let is_backward = range.is_backward;
         let mut sink = self.page_sink(request);
         let (found, summary) = self.run(request, &range, Pace::Live, &mut sink).await?;
         let ends = found.ends.map(|ends| ends.map(|token| token.encode(id)));

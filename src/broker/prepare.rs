@@ -48,7 +48,7 @@ impl Broker {
             watched: prepared.schema.is_busy().then(|| prepared.schema.watched.clone()),
             ..self.opening(request, Pace::Live)
         };
-        let snapshot = Snapshot::open(self, &request.shards[..1], opening, None).await;
+        let snapshot = Snapshot::open(self, &request.shards[..1], opening).await;
         if prepared.schema.is_current(&snapshot).await.unwrap_or(false) {
             return Ok(prepared);
         }
@@ -127,11 +127,14 @@ impl Broker {
     }
 
     async fn load_schema(&self, request: &Request, names: &crate::sql::Names) -> Result<Arc<Schema>> {
-        let snapshot = Snapshot::open(self, &request.shards, self.opening(request, Pace::Live), None).await;
-        // The shard's own words for a mistake are the best, and bad SQL should not cost a catalog read.
+        // The shard's own words for a mistake are the best, and bad SQL should not cost a catalog read. This may wait
+        // for a migration, which a snapshot that began before it would not show.
         if self.dialect() != Dialect::Pinot {
-            describe_as_written(request, &snapshot.sessions[0]).await?;
+            let first = Snapshot::open(self, &request.shards[..1], self.opening(request, Pace::Live)).await;
+            describe_as_written(request, &first.sessions[0]).await?;
+            first.close().await;
         }
+        let snapshot = Snapshot::open(self, &request.shards, self.opening(request, Pace::Live)).await;
         let schema = Schema::load(&snapshot, &request.text, names.clone()).await?;
         snapshot.close().await;
         Ok(Arc::new(schema))
@@ -144,7 +147,7 @@ impl Broker {
         schema: Arc<Schema>,
         [key, schema_key]: [Digest; 2],
     ) -> Result<Arc<Prepared>> {
-        let open = async || Snapshot::open(self, &request.shards[..1], self.opening(request, Pace::Live), None).await;
+        let open = async || Snapshot::open(self, &request.shards[..1], self.opening(request, Pace::Live)).await;
         let mut snapshot = open().await;
         let (mut columns, param_types) = describe_as_written(request, &snapshot.sessions[0]).await?;
         schema.check_agreement(&request.text)?;

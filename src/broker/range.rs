@@ -1,5 +1,7 @@
 //! Which rows of a result are wanted, and what was found around them.
 
+use super::query::Anchor;
+use super::{PageRequest, Request};
 use crate::Result;
 use crate::error::fail;
 use crate::page::token::Token;
@@ -38,6 +40,17 @@ pub(super) struct Found {
 
 impl Range {
     pub const WHOLE: Self = Self { from: Token::Start, is_backward: false, skip: 0, rows: None, with_total: false };
+
+    pub fn of(request: &Request, page: &PageRequest) -> Result<Self> {
+        let (from, is_backward) = match &page.anchor {
+            Anchor::Start => (Token::Start, false),
+            Anchor::End => (Token::End, true),
+            Anchor::After(token) => (Token::decode(token, request.query_id())?, false),
+            Anchor::Before(token) => (Token::decode(token, request.query_id())?, true),
+        };
+        let skip = page.offset.min(i64::MAX as u64);
+        Ok(Self { from, is_backward, skip, rows: Some(page.rows), with_total: page.with_total })
+    }
 
     pub fn counts_from_end(&self) -> bool {
         self.from == Token::End

@@ -54,6 +54,14 @@ pub(super) fn choose(asked: Strategy, rows: &Rows, dialect: Dialect, skip: u64, 
     }
 }
 
+pub(super) fn check_fit(rows: &Rows, position: &Position, window: Window) -> Result<()> {
+    let fits = position.order == rows.order_checksum() && position.key.len() == rows.key_types.len();
+    if !fits || position.offset.is_some() == (window == Window::default()) {
+        fail!(BadRequest, "the page token no longer fits this query, whose tables have changed; start again");
+    }
+    Ok(())
+}
+
 impl Run<'_> {
     /// `may_share` is false for a part of a larger query, which the page map does not cover.
     pub async fn rows(
@@ -80,13 +88,7 @@ impl Run<'_> {
         // The offset of the gap that the read starts from, after its skip.
         let (read, gap) = match &range.from {
             Token::Row(position) => {
-                let fits = position.order == rows.order_checksum() && position.key.len() == rows.key_types.len();
-                if !fits || position.offset.is_some() != is_windowed {
-                    fail!(
-                        BadRequest,
-                        "the page token no longer fits this query, whose tables have changed; start again"
-                    );
-                }
+                check_fit(rows, position, window)?;
                 let moved = |at: u64| {
                     if range.is_backward {
                         at.saturating_sub(range.skip)

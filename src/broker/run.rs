@@ -1,6 +1,7 @@
-//! Runs a request in one snapshot, and again if its plan or a pooled connection turns out to be stale.
+//! Runs a request in one snapshot, and again if its plan or a pooled connection is stale, or a table is locked.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -12,11 +13,14 @@ use super::{Broker, Pace, Request, Sink};
 use crate::error::fail;
 use crate::plan::{Inputs, Method, Selection};
 use crate::row::Row;
-use crate::shard::Opening;
+use crate::shard::{LOCK_NOT_AVAILABLE, Opening};
 use crate::sql::{Dialect, Type, Volatility};
 use crate::{ErrorKind, Result, Strategy};
 
 const MOST_ATTEMPTS: usize = 3;
+/// For a migration to take the locks that an attempt gave up.
+const PAUSE_FOR_LOCKS: Duration = Duration::from_millis(20);
+pub(super) const RANDOM_ROWS: &str = "a random order or filter differs for each live page; store the result with doPaginate=true, or print it with --all";
 
 /// How a request was answered. The names are part of the stored format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -62,20 +66,25 @@ impl Broker {
         sink: &mut dyn Sink,
     ) -> Result<(Found, Summary)> {
         let attempts = async {
-            for attempts_left in (0..MOST_ATTEMPTS).rev() {
+            let mut attempts_left = MOST_ATTEMPTS;
+            loop {
                 let prepared = self.prepare(request).await?;
                 if range.rows.is_some() && prepared.plan.row_volatility == Volatility::Random {
-                    fail!(
-                        Unsupported,
-                        "a random order or filter differs for each live page; store the result with doPaginate=true, or print it with --all"
-                    );
+                    fail!(Unsupported, "{RANDOM_ROWS}");
                 }
                 match self.attempt(request, &prepared, range, pace, sink).await {
-                    (Err(error), true) if attempts_left > 0 => tracing::debug!(%error, "trying again"),
+                    // Migrations on two shards can each wait for a request that waits for the other, and no one
+                    // server sees that deadlock. So a request lets go of every shard while it waits.
+                    (Err(error), true) if error.sqlstate() == LOCK_NOT_AVAILABLE => {
+                        tokio::time::sleep(PAUSE_FOR_LOCKS).await;
+                    }
+                    (Err(error), true) if attempts_left > 1 => {
+                        attempts_left -= 1;
+                        tracing::debug!(%error, "trying again");
+                    }
                     (outcome, _) => return outcome,
                 }
             }
-            unreachable!("the last attempt returns")
         };
         self.in_time(request, pace, attempts).await
     }
@@ -103,13 +112,18 @@ impl Broker {
         };
         let opening = Opening {
             watched: schema.is_busy().then(|| schema.watched.clone()),
-            stages: stages.into_iter().filter(|_| inputs.dialect == Dialect::MySql).map(|(_, stage)| stage).collect(),
+            is_impatient: true,
             freeze_clock: plan.volatility == Volatility::Clock,
             single_use: schema.catalog.functions.values().any(|function| function.user_defined)
                 && plan.volatility == Volatility::ShardLocal,
             ..self.opening(request, pace)
         };
-        let snapshot = Snapshot::open(self, shards, opening, Some(shards[finisher])).await;
+        let for_shard = |shard, opening| {
+            let is_staged = inputs.dialect == Dialect::MySql && shard == shards[finisher];
+            let stages = stages.iter().filter(|_| is_staged).map(|(_, stage)| stage.clone()).collect();
+            Opening { stages, locked: schema.locked[&shard].clone(), ..opening }
+        };
+        let snapshot = Snapshot::open_each(self, shards, opening, for_shard).await;
         let run = Run {
             request,
             prepared,
@@ -119,7 +133,7 @@ impl Broker {
             stale_ms: 0.into(),
             strategy: Strategy::Merge.into(),
         };
-        let mut sink = Confirmed { run: &run, sink, has_begun: false };
+        let mut sink = Confirmed { run: &run, sink, has_begun: false, is_outdated: false };
         let found = match &plan.method {
             Method::Rows(rows) => run.rows(rows, request.window, range, true, &mut sink).await,
             Method::Finish(finish) => run.finish(finish, range, &mut sink).await,
@@ -145,6 +159,11 @@ impl Broker {
         };
         let may_retry = match error.kind() {
             _ if sink.has_begun => false,
+            _ if sink.is_outdated => {
+                self.forget(prepared);
+                true
+            }
+            _ if error.sqlstate() == LOCK_NOT_AVAILABLE => true,
             ErrorKind::Unavailable => snapshot.reused_a_connection(),
             ErrorKind::Timeout | ErrorKind::TooLarge => false,
             _ => {
@@ -161,6 +180,7 @@ struct Confirmed<'a> {
     run: &'a Run<'a>,
     sink: &'a mut dyn Sink,
     has_begun: bool,
+    is_outdated: bool,
 }
 
 #[async_trait]
@@ -171,7 +191,8 @@ impl Sink for Confirmed<'_> {
 
     async fn begin(&mut self, columns: &[Type]) -> Result<()> {
         if !self.run.prepared.schema.is_current(self.run.snapshot).await? {
-            fail!(ShardsDiffer, "a table that the query reads kept changing while it was planned; try again");
+            self.is_outdated = true;
+            fail!(Unavailable, "a table that the query reads kept changing while it was planned; try again");
         }
         self.has_begun = true;
         self.sink.begin(columns).await

@@ -1,6 +1,6 @@
 //! What all the shards' catalogs agree on for a query's names, and whether that still holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -10,17 +10,22 @@ use parking_lot::Mutex;
 use super::snapshot::Snapshot;
 use crate::error::fail;
 use crate::plan::Text;
+use crate::settings::keys;
 use crate::shard::Session;
-use crate::sql::{Catalog, Names, Table, TableColumn, TableKind};
+use crate::sql::{Catalog, Guard, Name, Names, Table, TableColumn, TableKind};
 use crate::{ErrorKind, Result};
 
 pub(super) struct Schema {
     pub catalog: Catalog,
     /// Columns that some shard lacks or defines differently, each with a sentence that says how.
     pub differences: Vec<(String, String)>,
+    /// Sentences about the keys and NOT NULLs that only some shards have, and that plans therefore ignore.
+    pub lost_constraints: Vec<String>,
     pub watched: Arc<Names>,
     /// By shard.
     pub fingerprints: BTreeMap<usize, String>,
+    pub locked: BTreeMap<usize, Arc<[Name]>>,
+    needs_second_look: bool,
     /// The last version at which each shard still had its fingerprint.
     confirmed: Mutex<BTreeMap<usize, String>>,
     /// How many requests in a row found some shard changed, and most shards changed.
@@ -30,13 +35,11 @@ pub(super) struct Schema {
 
 impl Schema {
     pub async fn load(snapshot: &Snapshot<'_>, text: &Text, mut names: Names) -> Result<Self> {
-        let is_sharded = snapshot.sessions.len() > 1;
+        let (is_sharded, layout) = (snapshot.sessions.len() > 1, &snapshot.broker.0.layout);
         let found = loop {
             let found = snapshot.sessions[0].catalog(names.clone()).await?;
             let known = names.clone();
-            for table in
-                found.tables.values().filter(|table| is_sharded && !snapshot.broker.0.layout.is_replicated(table))
-            {
+            for table in found.tables.values().filter(|table| is_sharded && !layout.is_replicated(table)) {
                 if let TableKind::View(definition) = &table.kind {
                     let more = text.view_names(definition);
                     names.tables.extend(more.tables);
@@ -48,20 +51,20 @@ impl Schema {
             }
         };
         names.tables.retain(|name| found.tables.contains_key(name));
-        let watched = Arc::new(names);
-        // The fingerprint comes first, so that a change in between is noticed later.
-        let read = async |session: &Session| {
-            Ok::<_, crate::Error>((
-                session.fingerprint(watched.clone()).await?,
-                session.catalog((*watched).clone()).await?,
-            ))
-        };
-        let (fingerprints, catalogs): (Vec<String>, Vec<Catalog>) =
-            try_join_all(snapshot.sessions.iter().map(read)).await?.into_iter().unzip();
+        let is_deep = |catalog: &Catalog| catalog.tables.values().any(|table| table.is_deep);
+        let mut watched = Arc::new(Names { is_deep: is_deep(&found), ..names });
+        let (mut fingerprints, mut catalogs) = read_each(snapshot, &watched).await?;
+        if !watched.is_deep && catalogs.iter().any(is_deep) {
+            Arc::make_mut(&mut watched).is_deep = true;
+            (fingerprints, catalogs) = read_each(snapshot, &watched).await?;
+        }
         let mut schema = Self {
             catalog: catalogs[0].clone(),
             differences: Vec::new(),
+            lost_constraints: Vec::new(),
             watched,
+            locked: snapshot.shards.iter().copied().zip(catalogs.iter().map(tables_to_lock)).collect(),
+            needs_second_look: false,
             fingerprints: snapshot.shards.iter().copied().zip(fingerprints).collect(),
             confirmed: Mutex::default(),
             some_changed: 0.into(),
@@ -69,6 +72,13 @@ impl Schema {
         };
         for (session, catalog) in catalogs.iter().enumerate().skip(1) {
             schema.merge(catalog, [snapshot.name(0), snapshot.name(session)])?;
+        }
+        let is_inlined =
+            |name| is_sharded && schema.catalog.tables.get(name).is_some_and(|table| layout.inlines(table));
+        let mut tables = catalogs.iter().flat_map(|catalog| &catalog.tables);
+        schema.needs_second_look = tables.any(|(name, table)| table.guard == Guard::SecondLook && !is_inlined(name));
+        if !snapshot.broker.settings().flag(keys::TRUST_FOREIGN_KEYS) {
+            schema.catalog.tables.values_mut().for_each(|table| table.references.clear());
         }
         for (shard, session) in snapshot.shards.iter().zip(&snapshot.sessions) {
             schema.confirmed.get_mut().extend(session.stamp().await?.version.map(|version| (*shard, version)));
@@ -108,11 +118,15 @@ impl Schema {
                 .map(|column| column.name.clone())
                 .filter(|name| defined(table, name) == defined(theirs, name))
                 .collect();
+            let [ours, others] = [&*table, theirs].map(constraints);
+            let lost = |what| format!("{name} has {what} on some shards only, so Riffle does not rely on it");
+            self.lost_constraints.extend(ours.symmetric_difference(&others).map(lost));
             table
                 .unique_keys
                 .retain(|key| theirs.unique_keys.contains(key) && key.iter().all(|column| alike.contains(column)));
             table.references.retain(|reference| theirs.references.contains(reference));
             table.steady &= theirs.steady;
+            table.is_sealed |= theirs.is_sealed;
             for column in &mut table.columns {
                 column.not_null &= theirs.columns.iter().any(|other| other.name == column.name && other.not_null);
             }
@@ -140,16 +154,17 @@ impl Schema {
     pub async fn is_current(&self, snapshot: &Snapshot<'_>) -> Result<bool> {
         let verdicts = try_join_all((0..snapshot.sessions.len()).map(|index| async move {
             let (shard, stamp) = (&snapshot.shards[index], snapshot.sessions[index].stamp().await?);
-            if stamp.version.is_some() && stamp.version.as_ref() == self.confirmed.lock().get(shard) {
+            let is_unchanged = stamp.version.is_some() && stamp.version.as_ref() == self.confirmed.lock().get(shard);
+            if is_unchanged && !self.needs_second_look {
                 return Ok((true, false));
             }
-            let fingerprint = match stamp.fingerprint {
+            let fingerprint = match stamp.fingerprint.filter(|_| !self.needs_second_look) {
                 Some(fingerprint) => fingerprint,
                 None => snapshot.aside(Some(index), |side| Box::pin(side.fingerprint(self.watched.clone()))).await?,
             };
             let is_current = Some(&fingerprint) == self.fingerprints.get(shard);
             self.confirmed.lock().extend(stamp.version.filter(|_| is_current).map(|version| (*shard, version)));
-            Ok::<_, crate::Error>((is_current, true))
+            Ok::<_, crate::Error>((is_current, !is_unchanged))
         }))
         .await?;
         let changed = verdicts.iter().filter(|(_, has_changed)| *has_changed).count();
@@ -162,7 +177,7 @@ impl Schema {
 
     /// Then the next snapshot should bring its fingerprint along, and save a trip.
     pub fn is_busy(&self) -> bool {
-        self.some_changed.load(Relaxed) > 0 || self.confirmed.lock().is_empty()
+        !self.needs_second_look && (self.some_changed.load(Relaxed) > 0 || self.confirmed.lock().is_empty())
     }
 
     /// Then waiting to learn that nothing changed is not worth a trip.
@@ -175,4 +190,24 @@ impl Schema {
         1024 + 256 * (columns + self.watched.functions.len())
             + self.fingerprints.values().map(String::len).sum::<usize>()
     }
+}
+
+/// Each shard's fingerprint and catalog. The fingerprint comes first, so that a change in between is noticed later.
+async fn read_each(snapshot: &Snapshot<'_>, names: &Arc<Names>) -> Result<(Vec<String>, Vec<Catalog>)> {
+    let read = async |session: &Session| {
+        Ok::<_, crate::Error>((session.fingerprint(names.clone()).await?, session.catalog((**names).clone()).await?))
+    };
+    Ok(try_join_all(snapshot.sessions.iter().map(read)).await?.into_iter().unzip())
+}
+
+/// With their schemas, because the locks come before the request's search path is set.
+fn tables_to_lock(catalog: &Catalog) -> Arc<[Name]> {
+    let tables = catalog.tables.values().filter(|table| table.guard == Guard::Lock);
+    tables.map(|table| Name { schema: Some(table.schema.clone()), name: table.name.name.clone() }).collect()
+}
+
+fn constraints(table: &Table) -> BTreeSet<String> {
+    let keys = table.unique_keys.iter().map(|key| format!("the unique key ({})", key.join(", ")));
+    let not_null = table.columns.iter().filter(|column| column.not_null && !column.hidden);
+    keys.chain(not_null.map(|column| format!("NOT NULL for {}", column.name))).collect()
 }

@@ -13,21 +13,29 @@ pub(super) struct Snapshot<'a> {
     /// Indexes among the broker's shards, parallel to `sessions`.
     pub shards: Vec<usize>,
     pub sessions: Vec<Session>,
-    opening: Arc<Opening>,
+    opening: Opening,
     side_trips: AtomicU64,
     side_rows: AtomicU64,
 }
 
 impl<'a> Snapshot<'a> {
-    /// Only the shard `finisher` is given the opening's stages.
-    pub async fn open(broker: &'a Broker, shards: &[usize], opening: Opening, finisher: Option<usize>) -> Self {
-        let plain = Arc::new(Opening { stages: Vec::new(), ..opening.clone() });
-        let (staged, mut sessions) = (Arc::new(opening), Vec::new());
+    pub async fn open(broker: &'a Broker, shards: &[usize], opening: Opening) -> Self {
+        Self::open_each(broker, shards, opening, |_, opening| opening).await
+    }
+
+    /// `for_shard` adds what is one shard's own to the common opening.
+    pub async fn open_each(
+        broker: &'a Broker,
+        shards: &[usize],
+        opening: Opening,
+        for_shard: impl Fn(usize, Opening) -> Opening,
+    ) -> Self {
+        let mut sessions = Vec::new();
         for shard in shards {
-            let opening = if Some(*shard) == finisher { &staged } else { &plain };
-            sessions.push(Session::open(broker.shards()[*shard].permit().await, opening.clone()));
+            let own = Arc::new(for_shard(*shard, opening.clone()));
+            sessions.push(Session::open(broker.shards()[*shard].permit().await, own));
         }
-        Self { broker, shards: shards.to_vec(), sessions, opening: plain, side_trips: 0.into(), side_rows: 0.into() }
+        Self { broker, shards: shards.to_vec(), sessions, opening, side_trips: 0.into(), side_rows: 0.into() }
     }
 
     /// Waits for the connections to go back, so that the request's next step can have the same ones.
@@ -49,7 +57,7 @@ impl<'a> Snapshot<'a> {
         static TURN: AtomicUsize = AtomicUsize::new(0);
         let shard = &self.broker.shards()
             [self.shards[session.unwrap_or_else(|| TURN.fetch_add(1, Relaxed) % self.shards.len())]];
-        let opening = Arc::new(Opening { watched: None, single_use: false, ..(*self.opening).clone() });
+        let opening = Arc::new(Opening { watched: None, single_use: false, ..self.opening.clone() });
         loop {
             let side = Session::open(shard.side_permit().await, opening.clone());
             let outcome = work(&side).await;

@@ -6,7 +6,7 @@ use super::output::print;
 use super::{ParamArgs, ShardArgs};
 use crate::broker::Finding;
 use crate::error::fail;
-use crate::{Broker, Query, Result};
+use crate::{Broker, PageRequest, Query, Result};
 
 /// Deep enough for the explanation to show how a far page is reached.
 const EXPLAINED_OFFSET: u64 = 1_000_000;
@@ -31,7 +31,8 @@ impl Check {
                 let params = self.params.values();
                 let unset = broker.param_count(&sql)?.saturating_sub(params.len());
                 let query = (0..unset).fold(Query { params, ..Query::new(sql) }, |query, _| query.param(()));
-                let explanation = broker.explain(&broker.accept(&query)?, EXPLAINED_OFFSET, Some(50)).await?;
+                let page = PageRequest { offset: EXPLAINED_OFFSET, ..PageRequest::first(50) };
+                let explanation = broker.explain(&broker.accept(&query)?, Some(&page)).await?;
                 Ok::<_, crate::Error>((explanation, unset))
             };
             match explained.await {
@@ -39,11 +40,17 @@ impl Check {
                     // A comparison with NULL matches nothing, and a shard then plans to read no index at all.
                     let is_unsure = unset > 0 && explanation.withdraw_index_advice();
                     findings.push(match &explanation.missing_index {
+                        _ if explanation.refuses_live_pages() => {
+                            Finding::Problem("the query can be stored, but has no live pages".to_owned())
+                        }
                         _ if is_unsure => Finding::Warning(
                             "which index the query uses depends on its parameters; give them with --param".to_owned(),
                         ),
                         Some(index) => {
                             Finding::Problem(format!("the query has no index to seek on; on every shard, run {index}"))
+                        }
+                        None if !explanation.advice.is_empty() => {
+                            Finding::Warning("the query can be paged, but slowly; see the advice below".to_owned())
                         }
                         None => Finding::Fine("the query can be paged".to_owned()),
                     });

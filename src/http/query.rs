@@ -225,7 +225,6 @@ pub(super) async fn explain(
     Extension(caller): Extension<Caller>,
     Body(body): Body<PageBody>,
 ) -> Result<Json<Explanation>, Failure> {
-    let rows = body.num_rows;
     let (query, page) = body.split(&app, &caller)?;
-    Ok(Json(app.broker.explain(&app.broker.accept(&query)?, page.offset, rows).await?))
+    Ok(Json(app.broker.explain(&app.broker.accept(&query)?, Some(&page)).await?))
 }

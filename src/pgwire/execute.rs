@@ -88,7 +88,7 @@ impl Session<'_> {
                 return Ok(Outcome::Rows(rows, Tag::Counted("SELECT")));
             }
             Command::Explain(sql) => {
-                let lines = broker.explain(&self.request(sql, params, declared_types)?, 0, None).await?.lines();
+                let lines = broker.explain(&self.request(sql, params, declared_types)?, None).await?.lines();
                 return Ok(Outcome::Rows(Rows::of_text("QUERY PLAN", lines), Tag::Plain("EXPLAIN")));
             }
             Command::Show(name) => {

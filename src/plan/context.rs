@@ -31,6 +31,8 @@ pub(super) struct Relation<'a> {
     pub fields: Vec<Field>,
     pub home: Home,
     pub table: Option<&'a Table>,
+    /// The schema that may be written before its name.
+    pub schema: Option<&'a str>,
     /// An outer join may fill it with NULLs.
     pub optional: bool,
     /// A view, CTE or subquery.
@@ -62,7 +64,7 @@ pub(super) struct Field {
 
 impl<'a> Relation<'a> {
     pub fn new(fields: Vec<Field>, home: Home) -> Self {
-        Self { fields, home, table: None, optional: false, is_derived: false }
+        Self { fields, home, table: None, schema: None, optional: false, is_derived: false }
     }
 }
 

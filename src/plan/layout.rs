@@ -2,7 +2,7 @@
 
 use crate::error::fail;
 use crate::settings::{keys, parse_flag, parse_parent};
-use crate::sql::Table;
+use crate::sql::{Table, TableKind};
 use crate::{Result, Settings};
 
 /// A chain of parents longer than this is a loop.
@@ -47,6 +47,16 @@ impl Layout {
 
     pub fn is_replicated(&self, table: &Table) -> bool {
         self.replicated.iter().any(|name| is_named(table, name))
+    }
+
+    /// Whether it is a view whose definition takes its place in a query of several shards.
+    pub fn inlines(&self, table: &Table) -> bool {
+        matches!(table.kind, TableKind::View(_)) && !table.is_sealed && !self.is_replicated(table)
+    }
+
+    /// The declarations that apply to the table.
+    pub fn names_for(&self, table: &Table) -> impl Iterator<Item = &String> {
+        self.tables().filter(|name| is_named(table, name))
     }
 
     pub(super) fn is_pure(&self, function: &str) -> bool {

@@ -28,11 +28,11 @@ fn catalog(text: &Text) -> Catalog {
         kind: TableKind::Table,
         columns: ["id", "owner", "n"].map(column).into(),
         unique_keys: vec![vec!["id".to_owned()]],
-        references: Vec::new(),
         steady: true,
+        ..Table::default()
     };
     let function = |name: &str| Function { aggregate: ["count", "median"].contains(&name), ..Function::default() };
-    let Names { tables, functions } = text.names();
+    let Names { tables, functions, .. } = text.names();
     Catalog {
         tables: tables.into_iter().map(|name| (name.clone(), table(name))).collect(),
         functions: functions.into_iter().map(|name| (name.clone(), function(&name))).collect(),

@@ -48,6 +48,7 @@ keys! {
         MAX_SQL_OPERATORS "riffle.query.maxSqlOperators", Count, "10000", "The most operators and keywords in one query. Items of an IN list do not count.";
         MAX_GATHER_ROWS "riffle.query.maxGatherRows", Count, "3000000", "The most rows, or partial groups, brought to one shard to finish a query.";
         MAX_GATHER_BYTES "riffle.query.maxGatherBytes", Count, "536870912", "The most bytes brought to one shard to finish a query.";
+        TRUST_FOREIGN_KEYS "riffle.query.trustForeignKeys", Flag, "true", "Count rows and find offsets without the joins that follow PostgreSQL's foreign keys. Turn it off if replication or a loader can leave orphans.";
         MAX_CONCURRENT "riffle.query.maxConcurrent", Count, "256", "The most queries running or waiting for a connection. One more gets status 429.";
         TIMEOUT "riffle.query.timeout", Duration, "2m", "The deadline of a live query, unless its `timeoutMs` gives another.";
         LONG_TIMEOUT "riffle.query.longTimeout", Duration, "1h", "The deadline of a query that is stored or streamed, and the most that `timeoutMs` may ask for.";

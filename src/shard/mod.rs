@@ -22,11 +22,14 @@ pub(crate) use session::Session;
 use crate::error::fail;
 use crate::row::Batch;
 use crate::settings::keys;
-use crate::sql::{Access, Catalog, Description, Dialect, Names, Stage, Statement, Type};
+use crate::sql::{Access, Catalog, Description, Dialect, Name, Names, Stage, Statement, Type};
 use crate::{Result, Settings};
 
 /// Connections that order keys for other requests. They never wait for anything, so a few are enough.
 const SIDE_CONNECTIONS: usize = 2;
+
+/// PostgreSQL's SQLSTATE, which MySQL's like error is given too.
+pub(crate) const LOCK_NOT_AVAILABLE: &str = "55P03";
 
 pub(crate) struct Shard {
     pub name: Arc<str>,
@@ -104,6 +107,10 @@ pub(crate) struct Opening {
     pub settings: Arc<[(String, String)]>,
     /// Names whose definitions the stamp should cover.
     pub watched: Option<Arc<Names>>,
+    /// Tables to hold against rewrites, from before the snapshot.
+    pub locked: Arc<[Name]>,
+    /// A statement waits only a second for a table's lock, and then fails with `LOCK_NOT_AVAILABLE`.
+    pub is_impatient: bool,
     /// Tables that the session will fill. MySQL cannot create them once its snapshot has begun.
     pub stages: Vec<Stage>,
     /// Every statement must see the same time.

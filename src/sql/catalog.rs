@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 /// A table's name as a query gives it, with unquoted parts folded as the engine would.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Name {
     pub schema: Option<String>,
     pub name: String,
@@ -22,6 +22,8 @@ impl fmt::Display for Name {
 pub(crate) struct Names {
     pub tables: BTreeSet<Name>,
     pub functions: BTreeSet<String>,
+    /// A fingerprint must also cover what lies beneath the tables, which costs more.
+    pub is_deep: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -34,7 +36,7 @@ pub(crate) struct Catalog {
     pub rounded_quotient_digits: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Table {
     /// What the name resolved to. It has a schema only if the table cannot be named without one.
     pub name: Name,
@@ -47,10 +49,26 @@ pub(crate) struct Table {
     pub references: Vec<(String, Name, String)>,
     /// What a query sees of it changes only when a transaction commits.
     pub steady: bool,
+    pub guard: Guard,
+    /// Its rows or its definition depend on objects that a query does not name, such as partitions.
+    pub is_deep: bool,
+    /// A view that reads with its owner's rights, so that its definition could give this role something else.
+    pub is_sealed: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// What keeps a snapshot from reading a table that was truncated or rewritten after it began, and finding no rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Guard {
+    #[default]
+    Needless,
+    Lock,
+    /// Once the first statement holds the locks, a newer snapshot must show the same fingerprint.
+    SecondLook,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum TableKind {
+    #[default]
     Table,
     /// With its definition.
     View(String),

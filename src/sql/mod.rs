@@ -3,7 +3,7 @@
 mod catalog;
 mod lex;
 
-pub(crate) use catalog::{Catalog, Function, Name, Names, Table, TableColumn, TableKind, Volatility};
+pub(crate) use catalog::{Catalog, Function, Guard, Name, Names, Table, TableColumn, TableKind, Volatility};
 
 pub(crate) use lex::{Lexeme, lex};
 

@@ -30,11 +30,19 @@ def test_check_finds_a_missing_index_a_bad_query_and_a_misspelt_table(shop):
     assert "CREATE INDEX" in problems(*shop.flags, "SELECT * FROM orders ORDER BY total")
     assert "totl" in problems(*shop.flags, "SELECT totl FROM orders")
     assert "ordres" in problems(*shop.flags, "--set=riffle.table.ordres.shardKey=id")
+    assert "other.orders" in problems(*shop.flags, "--set=riffle.table.other.orders.shardKey=id")
+    assert "no live pages" in problems(*shop.flags, "SELECT * FROM orders ORDER BY random()")
 
 
 def test_check_puts_what_the_filter_fixes_first_in_an_index(shop):
     advice = problems(*shop.flags, "SELECT * FROM orders WHERE created_at = '2024' ORDER BY total")
     assert "(`created_at`, `total`" in advice
+
+
+def test_check_warns_of_a_key_that_only_some_shards_have(own_shop):
+    run(own_shop.paths["north"], "CREATE UNIQUE INDEX early ON orders (total, id)")
+    outcome = riffle("check", *own_shop.flags)
+    assert (outcome.returncode, "warning  orders has the unique key (total, id)" in outcome.stdout) == (0, True)
 
 
 def test_check_judges_an_index_by_the_parameters_that_it_is_given(shop):

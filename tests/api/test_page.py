@@ -126,6 +126,17 @@ def test_explain_names_the_index_that_is_missing(serve, own_shop):
     assert client.post("/query/explain", body)["missingIndex"] is None
 
 
+def test_explain_starts_where_the_page_would(api):
+    sql = "SELECT id FROM orders ORDER BY id"
+
+    def fetch(**fields):
+        return api.post("/query/explain", {"sql": sql, **fields})["statements"][-1]["sql"]
+
+    assert ("DESC" in fetch(), "DESC" in fetch(fromEnd=True)) == (False, True)
+    assert (">" in fetch(), ">" in fetch(after=api.page(sql, numRows=5)["nextPageToken"])) == (False, True)
+    assert api.request("POST", "/query/explain", {"sql": sql, "after": "junk"}).status == 400
+
+
 def test_explain_gives_the_shape_and_fetches_no_rows(api):
     fetched = metric(api, "riffle_shard_rows_total")
     for shape, select in [("groups", "count(*)"), ("gather", "rank() OVER (ORDER BY total)")]:

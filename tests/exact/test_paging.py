@@ -2,6 +2,8 @@
 
 import random
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -229,6 +231,33 @@ def test_a_schema_change_between_two_requests_is_seen(cluster, client):
     cluster.shards[1].run("ALTER TABLE drafts ADD COLUMN early int")
     assert "drafts.early" in refusal(client, everything)
     assert_exact(cluster, client, "SELECT id FROM drafts ORDER BY id")
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mysql"])
+def test_a_request_that_waits_for_one_shard_lets_a_migration_pass_on_another(cluster, client):
+    cluster.run("CREATE TABLE moving (id int PRIMARY KEY)")
+    cluster.insert("moving", ((n, n) for n in range(9)))
+    sql, (locked, migrated, _) = "SELECT id FROM moving ORDER BY id", cluster.shards
+    lock, unlock, is_waiting = {
+        "postgres": ("BEGIN; LOCK moving", "COMMIT", "pg_stat_activity WHERE wait_event_type = 'Lock'"),
+        "mysql": (
+            "LOCK TABLES moving WRITE",
+            "UNLOCK TABLES",
+            "information_schema.processlist WHERE state LIKE 'Waiting%lock'",
+        ),
+    }[cluster.engine]
+    client.sql(sql)
+    with ThreadPoolExecutor(1) as pool:
+        locked.run(lock)
+        try:
+            answer = pool.submit(client.sql, sql)
+            while not (answer.done() or cluster.whole.run(f"SELECT 1 FROM {is_waiting}")):
+                time.sleep(0.01)
+            migrated.run(lock)
+            migrated.run(unlock)
+        finally:
+            locked.run(unlock)
+        assert rows(answer.result()) == [[n] for n in range(9)]
 
 
 def test_one_shard_pages_any_query(lab, cluster):

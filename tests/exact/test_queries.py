@@ -360,6 +360,15 @@ def test_a_table_in_another_schema_is_not_taken_for_its_namesake(cluster, client
     cluster.insert("archive.products", ((n, n) for n in range(9)))
     assert_exact(cluster, client, "SELECT * FROM archive.products ORDER BY id")
     assert_exact(cluster, client, "SELECT a.id FROM archive.products a JOIN public.products USING (id) ORDER BY 1")
+    both = "archive.products JOIN public.products ON archive.products.id = public.products.id + 1"
+    for sql in (
+        f"SELECT public.products.*, archive.products.* FROM {both} ORDER BY archive.products.id",
+        f"SELECT to_jsonb(public.products.*) FROM {both} ORDER BY public.products.id",
+        """SELECT public.orders.id FROM public.orders WHERE public.orders.id >=
+            (SELECT public.orders.id FROM public.orders WHERE public.orders.id = 7) ORDER BY 1""",
+        "SELECT (SELECT count(*) FROM items orders WHERE order_id = public.orders.id), id FROM orders ORDER BY id",
+    ):
+        assert_exact(cluster, client, sql)
 
 
 @pytest.mark.parametrize("engine", ["postgres"])
@@ -382,3 +391,11 @@ def test_a_materialized_view_needs_its_placement_declared(cluster, client):
 def test_a_name_with_one_shards_database_is_refused(cluster, client):
     assert "shard_1.orders" in refusal(client, "SELECT count(*) FROM shard_1.orders")
     assert "shard_0.orders" in refusal(client, "SELECT count(*) FROM shard_0.orders")
+
+
+@pytest.mark.parametrize("engine", ["mysql"])
+def test_a_table_of_another_database_can_be_declared(lab, cluster):
+    cluster.whole.run("CREATE DATABASE common")
+    cluster.whole.run("CREATE TABLE common.days (n int PRIMARY KEY) SELECT 1 AS n UNION SELECT 2")
+    client = lab.client(cluster.urls, {"riffle.table.common.days.replicated": True})
+    assert_exact(cluster, client, "SELECT id, n FROM orders JOIN common.days ON n = id % 3 ORDER BY id")

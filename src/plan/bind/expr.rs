@@ -78,8 +78,22 @@ impl Binder<'_, '_> {
         matching.min_by_key(|named| named.hidden)
     }
 
-    pub(super) fn relation_named(&self, name: Option<&Ident>) -> Option<String> {
-        self.relations_named(name?).next()
+    pub(super) fn relation_named(&self, name: &ObjectName) -> Option<String> {
+        self.relations_at(&name.0.iter().filter_map(|part| part.as_ident().cloned()).collect::<Vec<_>>())
+            .into_iter()
+            .next()
+    }
+
+    /// The relations that `table` or `schema.table` may mean, innermost first.
+    fn relations_at(&self, parts: &[Ident]) -> Vec<String> {
+        let Some((name, before)) = parts.split_last() else { return Vec::new() };
+        let (dialect, named) = (self.context.dialect, self.relations_named(name).collect::<Vec<_>>());
+        let Some(schema) = before.last().filter(|_| named.len() > 1).map(|schema| dialect.fold(schema)) else {
+            return named;
+        };
+        let is_there =
+            |id: &String| self.context.relations[id].schema.is_some_and(|own| dialect.same_name(own, &schema));
+        named.into_iter().filter(is_there).collect()
     }
 
     fn relations_named(&self, name: &Ident) -> impl Iterator<Item = String> {
@@ -106,7 +120,7 @@ impl Binder<'_, '_> {
             _ if is_among(&BARE_WORDS) => Ok(tree::verbatim(name)),
             Dialect::MySql if is_among(&BARE_CLOCKS) => Ok(tree::call(&name.value, Vec::new())),
             Dialect::Sqlite if name.quote_style == Some('"') && !self.may_be_made_up(name) => Ok(tree::verbatim(name)),
-            _ => self.whole_row(name),
+            _ => self.whole_row(&ObjectName::from(vec![name.clone()])),
         }
     }
 
@@ -119,12 +133,9 @@ impl Binder<'_, '_> {
         })
     }
 
-    fn whole_row(&mut self, name: &Ident) -> Result<Expr> {
+    fn whole_row(&mut self, name: &ObjectName) -> Result<Expr> {
         let refusal = || unsupported(format_args!("the name {name}, which it cannot resolve"));
-        let id = self
-            .relation_named(Some(name))
-            .filter(|_| self.context.dialect == Dialect::Postgres)
-            .ok_or_else(refusal)?;
+        let id = self.relation_named(name).filter(|_| self.context.dialect == Dialect::Postgres).ok_or_else(refusal)?;
         let relation = &self.context.relations[&id];
         let shown = |field: &Field| Some(Field { sql: Dialect::Postgres.quote(field.name.as_ref()?), ..field.clone() });
         let fields: Vec<Field> = relation.fields.iter().map(shown).collect::<Option<_>>().ok_or_else(refusal)?;
@@ -144,18 +155,17 @@ impl Binder<'_, '_> {
         )))))
     }
 
-    /// A schema before the table adds nothing, unless two tables share a name, and then this refuses.
     fn qualified(&self, parts: &[Ident]) -> Result<Expr> {
         let refusal =
             || unsupported(format_args!("the name {}, which it cannot resolve", ObjectName::from(parts.to_vec())));
-        let [.., relation, name] = parts else { return Err(refusal()) };
+        let Some((name, relation)) = parts.split_last() else { return Err(refusal()) };
         let (dialect, wanted) = (self.context.dialect, self.context.dialect.fold(name));
-        let mut found = self.relations_named(relation).filter_map(|id| {
+        let found = self.relations_at(relation).into_iter().find_map(|id| {
             let fields = self.context.relations[&id].fields.iter();
             let named = fields.filter(|field| field.name.as_ref().is_some_and(|name| dialect.same_name(name, &wanted)));
             named.min_by_key(|field| field.hidden).map(|field| Col::new(&id, &field.sql).expr())
         });
-        found.next().filter(|_| parts.len() == 2 || found.next().is_none()).ok_or_else(refusal)
+        found.ok_or_else(refusal)
     }
 
     /// The name that the engine gives an output with no alias, as far as a query could refer to it.
@@ -274,9 +284,10 @@ impl Resolver<'_, '_, '_> {
         if let FunctionArguments::List(list) = &mut call.args {
             for arg in &mut list.args {
                 if let FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(name)) = arg {
-                    let relation = name.0.last().and_then(|part| part.as_ident()).filter(|_| !is_row);
-                    let row = self.binder.whole_row(relation.ok_or_else(|| unsupported(format_args!("{name}.*")))?)?;
-                    *arg = FunctionArg::Unnamed(FunctionArgExpr::Expr(row));
+                    if is_row {
+                        return Err(unsupported(format_args!("{name}.*")));
+                    }
+                    *arg = FunctionArg::Unnamed(FunctionArgExpr::Expr(self.binder.whole_row(name)?));
                 }
             }
         }

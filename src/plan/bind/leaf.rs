@@ -3,11 +3,12 @@
 use sqlparser::ast::*;
 
 use super::{Binder, Scope, unsupported};
-use crate::Result;
 use crate::error::fail;
 use crate::plan::context::{Field, Home, Relation};
-use crate::plan::{Text, tree};
-use crate::sql::{Dialect, Table, TableColumn, TableKind};
+use crate::plan::spread::Spread;
+use crate::plan::{Text, clauses, tree};
+use crate::sql::{Dialect, Table, TableColumn, TableKind, Volatility};
+use crate::{ErrorKind, Result};
 
 impl<'a> Binder<'_, 'a> {
     pub(super) fn leaf(&mut self, factor: &mut TableFactor, before: &Scope) -> Result<Scope> {
@@ -49,6 +50,8 @@ impl<'a> Binder<'_, 'a> {
                 columns.push(TableAliasColumnDef { name: Ident::new(&field.sql), data_type });
             }
         }
+        // Only PostgreSQL lets an alias hide a table from a name with a schema.
+        relation.schema.take_if(|_| given_name.is_some() && dialect == Dialect::Postgres);
         let name = given_name.unwrap_or(own_name);
         relation.is_derived = matches!(factor, TableFactor::Derived { .. });
         let id = self.register(&name, relation);
@@ -65,10 +68,18 @@ impl<'a> Binder<'_, 'a> {
             return Ok((name.name, relation));
         }
         let table = facts.catalog.tables.get(&name).ok_or_else(|| unsupported(format_args!("the table {name}")))?;
-        let is_whole = !facts.is_sharded || facts.layout.is_replicated(table);
+        let mut is_whole = !facts.is_sharded || facts.layout.is_replicated(table);
         let pins = if is_whole { Vec::new() } else { facts.layout.pins(table)? };
+        let schema = Some(table.schema.as_str());
         match &table.kind {
-            TableKind::View(definition) if !is_whole => return Ok((name.name, self.view(factor, table, definition)?)),
+            TableKind::View(definition) if !is_whole && !table.is_sealed => {
+                let (query, fields) = self.view(table, definition)?;
+                *factor = tree::derived(query, None);
+                return Ok((name.name, Relation { schema, ..Relation::new(fields, Home::Anywhere) }));
+            }
+            TableKind::View(definition) if !is_whole && pins.is_empty() => {
+                is_whole = matches!(self.sealed_view(table, definition)?, Spread::Whole);
+            }
             TableKind::System if !is_whole => {
                 fail!(Unsupported, "{name} describes one shard, so it cannot be read together with sharded tables")
             }
@@ -87,10 +98,10 @@ impl<'a> Binder<'_, 'a> {
         }
         let fields = table.columns.iter().map(|column| field(dialect, column)).collect();
         let home = if is_whole { Home::Anywhere } else { Home::Sharded(pins) };
-        Ok((name.name, Relation { table: Some(table), ..Relation::new(fields, home) }))
+        Ok((name.name, Relation { table: Some(table), schema, ..Relation::new(fields, home) }))
     }
 
-    fn view(&mut self, factor: &mut TableFactor, view: &Table, definition: &str) -> Result<Relation<'a>> {
+    fn view(&mut self, view: &Table, definition: &str) -> Result<(Query, Vec<Field>)> {
         let in_view = |error: crate::Error| error.at(format_args!("in the view {}", view.name));
         self.depth += 1;
         self.charge(&definition)?;
@@ -102,8 +113,27 @@ impl<'a> Binder<'_, 'a> {
         (self.scopes, self.ctes) = outside;
         self.depth -= 1;
         fields.iter_mut().zip(&view.columns).for_each(|(field, column)| field.name = Some(column.name.clone()));
-        *factor = tree::derived(query, None);
-        Ok(Relation::new(fields, Home::Anywhere))
+        Ok((query, fields))
+    }
+
+    /// Such a view is read by its name, so the shards must be able to answer its definition just as it stands.
+    fn sealed_view(&mut self, view: &Table, definition: &str) -> Result<Spread> {
+        let (query, _) = self.view(view, definition)?;
+        let verdict = if picks_rows(&query) {
+            Err("it has a LIMIT, OFFSET or DISTINCT ON")
+        } else if self.context.volatility(&query) == Volatility::Random {
+            Err("it is random")
+        } else {
+            self.context.nested(&query, &[])
+        };
+        verdict.map_err(|reason| {
+            ErrorKind::Unsupported.error(format_args!(
+                "Riffle cannot take the view {name} apart, because it reads with its owner's rights, and cannot read it \
+                 from each shard, because {reason}; let the role read its tables and make it security_invoker, or set \
+                 riffle.table.{name}.shardKey if each of its rows comes from one shard",
+                name = view.name
+            ))
+        })
     }
 
     fn function(&self, factor: &TableFactor, alias: Option<&str>, named: usize) -> Result<(String, Relation<'a>)> {
@@ -137,6 +167,15 @@ impl<'a> Binder<'_, 'a> {
         let field = |name: String| Field { sql: dialect.quote(&name), name: Some(name), ..Field::default() };
         Ok((name, Relation::new(columns.into_iter().map(field).collect(), Home::Anywhere)))
     }
+}
+
+/// Binding makes such a query choose the same rows among ties every time, which the view itself need not do.
+fn picks_rows(query: &Query) -> bool {
+    let mut picks = clauses::is_limited(query);
+    tree::selects(query, |select| picks |= matches!(select.distinct, Some(Distinct::On(_))));
+    tree::subqueries(&query.body, |inner| picks = picks || picks_rows(inner));
+    tree::subqueries(&query.order_by, |inner| picks = picks || picks_rows(inner));
+    picks
 }
 
 fn alias_of(factor: &mut TableFactor) -> Option<&mut Option<TableAlias>> {

@@ -212,9 +212,7 @@ impl<'a> Binder<'_, 'a> {
                     continue;
                 }
                 SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), _) => {
-                    let id = self
-                        .relation_named(name.0.last().and_then(|part| part.as_ident()))
-                        .ok_or_else(|| unsupported(format_args!("{name}.*")))?;
+                    let id = self.relation_named(&name).ok_or_else(|| unsupported(format_args!("{name}.*")))?;
                     outputs.extend(self.columns_of(&id).into_iter().filter(|column| !column.hidden));
                     continue;
                 }

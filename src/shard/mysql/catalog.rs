@@ -152,13 +152,14 @@ async fn table(link: &mut Link, wanted: &Name, home: &str) -> Result<Option<Tabl
         keys.chunk_by(|a, b| a.0 == b.0).filter_map(|parts| parts.iter().map(|part| part.1.clone()).collect());
     Ok(Some(Table {
         name: Name { schema: (schema != home).then(|| schema.to_owned()), name: found.string(0) },
-        schema: String::new(),
+        schema: schema.to_owned(),
         kind,
         columns: columns.collect(),
         unique_keys: unique_keys.collect(),
         // Any session can turn foreign keys off, so they prove nothing.
         references: Vec::new(),
         steady: true,
+        ..Table::default()
     }))
 }
 

@@ -15,7 +15,7 @@ use futures::future::BoxFuture;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts, Params, Row};
 
-use super::{Connection, Opening, Outlet, Server, Stamp};
+use super::{Connection, LOCK_NOT_AVAILABLE, Opening, Outlet, Server, Stamp};
 use crate::row::Batch;
 use crate::sql::{Access, Bound, Catalog, Description, Names, Stage, Statement, Type};
 use crate::{Error, ErrorKind, Result};
@@ -89,6 +89,10 @@ impl Connection for Link {
         if opening.freeze_clock {
             text += ", timestamp = @@timestamp";
             self.undo += "; SET timestamp = DEFAULT";
+        }
+        if opening.is_impatient {
+            text += ", lock_wait_timeout = 1";
+            self.undo += "; SET lock_wait_timeout = DEFAULT";
         }
         text += "; START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
         text.extend(opening.watched.as_deref().map(catalog::definitions));
@@ -194,6 +198,7 @@ fn failure(error: mysql_async::Error) -> Error {
         1054 => ErrorKind::UnknownColumn,
         1792 => ErrorKind::NotReadOnly,
         1044 | 1142 | 1143 | 1227 | 1370 => ErrorKind::Forbidden,
+        1205 => return ErrorKind::Timeout.error(refusal.message).with_sqlstate(LOCK_NOT_AVAILABLE),
         1969 | 3024 => ErrorKind::Timeout,
         1053 | 1927 | 4031 => ErrorKind::Unavailable,
         _ if ["21", "22", "23", "42"].iter().any(|class| refusal.state.starts_with(class)) => ErrorKind::Invalid,

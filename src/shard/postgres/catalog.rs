@@ -1,13 +1,12 @@
 //! Reads tables and functions from PostgreSQL's catalog.
 
-use postgres_protocol::escape::escape_literal;
 use serde::Deserialize;
 
-use super::Link;
+use super::{Link, quoted};
 use crate::row::{Cell, Row};
 use crate::shard::Server;
 use crate::sql::{
-    Catalog, Dialect, Function, Name, Names, Statement, Table, TableColumn, TableKind, Volatility, array_literal,
+    Catalog, Function, Guard, Name, Names, Statement, Table, TableColumn, TableKind, Volatility, array_literal,
 };
 use crate::{ErrorKind, Result};
 
@@ -15,19 +14,24 @@ const DEFAULT_COLLATION: &str =
     "(SELECT coalesce(to_jsonb(d) ->> 'daticulocale', to_jsonb(d) ->> 'datlocale', d.datcollate::text)
     FROM pg_database d WHERE d.datname = current_database())";
 
-/// A unique index counts only if it compares as its columns do. Inheritance lets children repeat a parent's keys, and
-/// row security hides rows that a foreign key promises.
+/// A transaction's share of the server's lock table, by default. A query may need only a few of a table's partitions.
+const MOST_LOCKED_CHILDREN: i64 = 64;
+
+/// A unique index counts only if it compares as its columns do. Inheritance lets children repeat a parent's keys and
+/// drop its NOT NULL, and row security hides rows that a foreign key promises. A view is sealed unless this role would
+/// get from its tables just what its owner does.
 const TABLES: &str = "
     SELECT wanted.place, n.nspname, c.relname, pg_table_is_visible(c.oid), c.relkind::text,
-        CASE WHEN c.relkind = 'v' THEN pg_get_viewdef(c.oid) END,
-        NOT c.relrowsecurity AND c.relpersistence = 'p' AND NOT EXISTS (
-            SELECT FROM pg_partition_tree(c.oid) tree JOIN pg_class leaf ON leaf.oid = tree.relid WHERE leaf.relkind = 'f'),
+        CASE WHEN c.relkind = 'v' AND sources.are_named IS NOT FALSE THEN pg_get_viewdef(c.oid) END,
+        NOT c.relrowsecurity AND c.relpersistence = 'p' AND children.are_steady IS NOT FALSE,
         (SELECT coalesce(json_agg(json_build_array(a.attname,
             format_type(a.atttypid, a.atttypmod) || coalesce(
                 (SELECT ' (' || string_agg(enumlabel, ', ' ORDER BY enumsortorder) || ')' FROM pg_enum WHERE enumtypid = a.atttypid), ''),
             CASE a.attcollation WHEN 0 THEN '' WHEN 100 THEN {default} ELSE a.attcollation::regcollation::text END,
-            a.attnotnull AND NOT EXISTS (SELECT FROM pg_constraint k
-                WHERE k.conrelid = c.oid AND k.contype = 'n' AND NOT k.convalidated AND k.conkey[1] = a.attnum))
+            NOT EXISTS (SELECT FROM pg_attribute own
+                WHERE own.attrelid = ANY (c.oid || children.heirs) AND own.attname = a.attname
+                    AND (NOT own.attnotnull OR EXISTS (SELECT FROM pg_constraint k
+                        WHERE k.conrelid = own.attrelid AND k.contype = 'n' AND NOT k.convalidated AND k.conkey[1] = own.attnum))))
             ORDER BY a.attnum), '[]')
          FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
         (SELECT coalesce(json_agg(found.columns ORDER BY NOT i.indisprimary, i.indnkeyatts, found.columns::text), '[]')
@@ -47,10 +51,31 @@ const TABLES: &str = "
          JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.conkey[1]
          JOIN pg_attribute b ON b.attrelid = other.oid AND b.attnum = k.confkey[1]
          WHERE k.conrelid = c.oid AND k.contype = 'f' AND k.convalidated AND k.conparentid = 0
-            AND cardinality(k.conkey) = 1 AND NOT other.relrowsecurity AND NOT (c.relhassubclass AND c.relkind = 'r'))
+            AND cardinality(k.conkey) = 1 AND NOT other.relrowsecurity AND NOT (c.relhassubclass AND c.relkind = 'r')
+            AND NOT (other.relhassubclass AND other.relkind = 'r')),
+        c.relhassubclass, children.count, has_table_privilege(c.oid, 'SELECT'), has_any_column_privilege(c.oid, 'SELECT'),
+        sources.are_alike IS NOT FALSE OR EXISTS (SELECT FROM pg_options_to_table(c.reloptions)
+            WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::bool END)
     FROM unnest($1::text[]) WITH ORDINALITY wanted (name, place)
     JOIN pg_class c ON c.oid = to_regclass(wanted.name)
-    JOIN pg_namespace n ON n.oid = c.relnamespace";
+    JOIN pg_namespace n ON n.oid = c.relnamespace,
+    LATERAL (
+        WITH RECURSIVE line (oid) AS (SELECT c.oid UNION SELECT inhrelid FROM line JOIN pg_inherits ON inhparent = line.oid)
+        SELECT count(*), bool_and(child.relkind <> 'f' AND child.relpersistence = 'p') AS are_steady,
+            array_agg(child.oid) FILTER (WHERE NOT child.relispartition) AS heirs
+        FROM line JOIN pg_class child USING (oid) WHERE oid <> c.oid) children,
+    LATERAL (
+        SELECT bool_and(has_schema_privilege(source.relnamespace, 'USAGE')) AS are_named,
+            bool_and(CASE WHEN d.refobjsubid = 0 THEN has_any_column_privilege(source.oid, 'SELECT')
+                    ELSE has_column_privilege(source.oid, d.refobjsubid::int2, 'SELECT') END
+                AND (owner.rolname = current_user OR source.relkind <> 'f' AND (NOT source.relrowsecurity
+                    OR NOT row_security_active(source.oid) AND (owner.rolsuper OR owner.rolbypassrls
+                        OR pg_has_role(owner.oid, source.relowner, 'USAGE') AND NOT source.relforcerowsecurity)))) AS are_alike
+        FROM pg_rewrite r
+        JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass
+        JOIN pg_class source ON source.oid = d.refobjid
+        JOIN pg_roles owner ON owner.oid = c.relowner
+        WHERE c.relkind = 'v' AND r.ev_class = c.oid AND r.ev_type = '1' AND source.oid <> c.oid) sources";
 
 /// Functions that an extension brought are trusted to be what they are declared.
 const FUNCTIONS: &str = "
@@ -91,10 +116,6 @@ pub(super) async fn read(link: &Link, names: &Names) -> Result<Catalog> {
     Ok(catalog)
 }
 
-fn quoted(name: &Name) -> String {
-    name.schema.iter().chain([&name.name]).map(|part| Dialect::Postgres.quote(part)).collect::<Vec<_>>().join(".")
-}
-
 fn parsed<T: for<'de> Deserialize<'de>>(row: Row<'_>, column: usize) -> Result<T> {
     serde_json::from_str(&row.string(column)).map_err(|error| ErrorKind::Internal.error(error))
 }
@@ -104,10 +125,18 @@ fn table(row: Row<'_>) -> Result<Table> {
     let kind = match row.string(4).as_str() {
         _ if schema == "pg_catalog" || schema == "information_schema" => TableKind::System,
         "r" | "p" => TableKind::Table,
+        "v" if row.get(5).is_null() => TableKind::Opaque("a view of a schema that the role may not use"),
         "v" => TableKind::View(row.string(5)),
         "m" => TableKind::Opaque("a materialized view"),
         "f" => TableKind::Opaque("a foreign table"),
         _ => TableKind::Opaque("not a table"),
+    };
+    let (may_lock, may_read, is_view) = (row.flag(12), row.flag(13), row.string(4) == "v");
+    let guard = match kind {
+        TableKind::System => Guard::Needless,
+        TableKind::Table if may_lock && row.get(11).integer() <= Some(MOST_LOCKED_CHILDREN) => Guard::Lock,
+        _ if may_read && (is_view || kind == TableKind::Table) => Guard::SecondLook,
+        _ => Guard::Needless,
     };
     let column =
         |(name, type_name, collation, not_null)| TableColumn { name, type_name, collation, not_null, hidden: false };
@@ -116,6 +145,9 @@ fn table(row: Row<'_>) -> Result<Table> {
         name: Name { schema: (!row.flag(3)).then(|| schema.clone()), name: row.string(2) },
         schema,
         steady: row.flag(6) && kind == TableKind::Table,
+        guard,
+        is_deep: is_view || row.flag(10),
+        is_sealed: is_view && !(may_read && row.flag(14)),
         kind,
         columns: parsed::<Vec<_>>(row, 7)?.into_iter().map(column).collect(),
         unique_keys: parsed(row, 8)?,
@@ -141,32 +173,6 @@ fn volatility(name: &str, declared: &str, is_built_in: bool, is_from_extension: 
         }
         _ => Volatility::ShardLocal,
     }
-}
-
-/// An expression over the ids of the transactions that last wrote the names' catalog rows.
-pub(super) fn fingerprint(names: &Names) -> String {
-    let tables: Vec<String> =
-        names.tables.iter().map(|name| format!("to_regclass({})::oid", escape_literal(&quoted(name)))).collect();
-    let tables = format!("ARRAY[{}]::oid[]", tables.join(", "));
-    let catalogs = [
-        ("pg_class", "oid"),
-        ("pg_attribute", "attrelid"),
-        ("pg_index", "indrelid"),
-        ("pg_constraint", "conrelid"),
-        ("pg_rewrite", "ev_class"),
-    ];
-    let mut parts: Vec<String> = catalogs
-        .iter()
-        .map(|(catalog, key)| format!("SELECT xmin FROM {catalog} WHERE {key} = ANY ({tables})"))
-        .collect();
-    if !names.functions.is_empty() {
-        let functions: Vec<String> = names.functions.iter().map(|name| escape_literal(name)).collect();
-        parts.push(format!("SELECT xmin FROM pg_proc WHERE proname IN ({})", functions.join(", ")));
-    }
-    format!(
-        "(SELECT concat(count(*), ' ', sum(xmin::text::int8), {tables}) FROM ({}) written)",
-        parts.join(" UNION ALL ")
-    )
 }
 
 pub(super) async fn server(link: &Link) -> Result<Server> {

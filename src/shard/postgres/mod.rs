@@ -6,6 +6,7 @@ mod connect;
 mod cursor;
 mod decode;
 mod explain;
+mod fingerprint;
 mod types;
 
 use std::fmt::Write;
@@ -23,10 +24,10 @@ use tokio_postgres::{Client, RowStream, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Connection, Opening, Outlet, Server, Stamp};
+use super::{Connection, LOCK_NOT_AVAILABLE, Opening, Outlet, Server, Stamp};
 use crate::error::fail;
 use crate::row::{Batch, Value};
-use crate::sql::{Access, Bound, Catalog, Description, Names, Stage, Statement, Type};
+use crate::sql::{Access, Bound, Catalog, Description, Dialect, Name, Names, Stage, Statement, Type};
 use crate::{Error, ErrorKind, Result};
 
 /// Text forms must read back as the same value, UNION ALL must keep its branches' order, and compiling a probe costs
@@ -73,10 +74,18 @@ impl Connection for Link {
         if self.can_watch_client {
             text.extend(["; ", WATCH_CLIENT]);
         }
+        if opening.is_impatient {
+            text += "; SET LOCAL lock_timeout = 1000";
+        }
+        // The first SELECT takes the snapshot, to which a table that is truncated or rewritten later looks empty.
+        if !opening.locked.is_empty() {
+            let tables: Vec<String> = opening.locked.iter().map(quoted).collect();
+            let _ = write!(text, "; LOCK TABLE {} IN ACCESS SHARE MODE", tables.join(", "));
+        }
         for (name, value) in opening.settings.iter() {
             let _ = write!(text, "; SELECT set_config({}, {}, true)", escape_literal(name), escape_literal(value));
         }
-        let fingerprint = opening.watched.as_deref().map_or_else(|| "NULL".to_owned(), catalog::fingerprint);
+        let fingerprint = opening.watched.as_deref().map_or_else(|| "NULL".to_owned(), fingerprint::expression);
         // A standby's snapshot does not name exactly what it sees, so it proves nothing.
         let _ = write!(
             text,
@@ -137,7 +146,11 @@ impl Connection for Link {
     }
 
     async fn fingerprint(&mut self, names: &Names) -> Result<String> {
-        Ok(self.query(&Statement::new(format!("SELECT {}", catalog::fingerprint(names)), [])).await?.row(0).string(0))
+        Ok(self
+            .query(&Statement::new(format!("SELECT {}", fingerprint::expression(names)), []))
+            .await?
+            .row(0)
+            .string(0))
     }
 
     /// The rows travel with the statement. They have no index, so a nested loop over them would be quadratic.
@@ -165,6 +178,10 @@ impl Connection for Link {
     fn is_reusable(&self) -> bool {
         !self.client.is_closed() && !self.has_named_statements
     }
+}
+
+fn quoted(name: &Name) -> String {
+    name.schema.iter().chain([&name.name]).map(|part| Dialect::Postgres.quote(part)).collect::<Vec<_>>().join(".")
 }
 
 /// A value of whatever type the statement expects.
@@ -211,7 +228,7 @@ fn failure(error: tokio_postgres::Error) -> Error {
         "42703" => ErrorKind::UnknownColumn,
         "25006" => ErrorKind::NotReadOnly,
         "42501" => ErrorKind::Forbidden,
-        "57014" => ErrorKind::Timeout,
+        "57014" | LOCK_NOT_AVAILABLE => ErrorKind::Timeout,
         // Behind a pooler, another client may have left a statement of the same name.
         "42P05" | "26000" => ErrorKind::Unavailable,
         _ if refusal.severity() == "FATAL" => ErrorKind::Unavailable,

@@ -83,7 +83,7 @@ fn table(database: &Database, wanted: &str) -> Result<Option<Table>> {
     }
     let (name, schema, steady) = (Name { schema: None, name }, "main".to_owned(), kind == TableKind::Table);
     // Foreign keys are not read: SQLite enforces them only for writers that ask.
-    Ok(Some(Table { name, schema, kind, columns, unique_keys, references: Vec::new(), steady }))
+    Ok(Some(Table { name, schema, kind, columns, unique_keys, steady, ..Table::default() }))
 }
 
 /// Those that compare as their columns do, and whether the primary key has an index.

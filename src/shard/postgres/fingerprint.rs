@@ -1,0 +1,55 @@
+//! Tells whether the definitions of some names have changed.
+//!
+//! Nothing here may lock a table. It also runs beside a request that holds locks, and would wait behind a migration
+//! that is waiting for that request.
+
+use postgres_protocol::escape::escape_literal;
+
+use super::quoted;
+use crate::sql::Names;
+
+const CATALOGS: [(&str, &str); 5] = [
+    ("pg_class", "oid"),
+    ("pg_attribute", "attrelid"),
+    ("pg_index", "indrelid"),
+    ("pg_constraint", "conrelid"),
+    ("pg_rewrite", "ev_class"),
+];
+
+/// The tables' children, and what views read. A view's text also spells out types' names and enums' labels.
+const BENEATH: &str = "(
+    WITH RECURSIVE beneath (class, oid) AS (
+        SELECT 'pg_class'::regclass::oid, unnest({tables})
+        UNION SELECT next.* FROM beneath, LATERAL (
+            SELECT beneath.class, inhrelid FROM pg_inherits WHERE inhparent = beneath.oid
+            UNION ALL SELECT d.refclassid, d.refobjid FROM pg_rewrite r
+            JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid WHERE r.ev_class = beneath.oid
+        ) next WHERE beneath.class = 'pg_class'::regclass)
+    SELECT written.xmin FROM beneath, LATERAL (
+        SELECT c.xmin FROM pg_class c WHERE c.oid = beneath.oid
+        UNION ALL SELECT a.xmin FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid
+            WHERE c.oid = beneath.oid AND NOT c.relispartition
+        UNION ALL SELECT t.xmin FROM pg_type t WHERE t.oid = beneath.oid
+        UNION ALL SELECT e.xmin FROM pg_type t JOIN pg_enum e ON e.enumtypid IN (t.oid, t.typelem, t.typbasetype)
+            WHERE t.oid = beneath.oid
+        OFFSET 0) written)";
+
+/// An expression over the ids of the transactions that last wrote the names' catalog rows.
+pub(super) fn expression(names: &Names) -> String {
+    let tables: Vec<String> =
+        names.tables.iter().map(|name| format!("to_regclass({})::oid", escape_literal(&quoted(name)))).collect();
+    let tables = format!("ARRAY[{}]::oid[]", tables.join(", "));
+    let mut parts: Vec<String> = CATALOGS
+        .iter()
+        .map(|(catalog, key)| format!("SELECT xmin FROM {catalog} WHERE {key} = ANY ({tables})"))
+        .collect();
+    if !names.functions.is_empty() {
+        let functions: Vec<String> = names.functions.iter().map(|name| escape_literal(name)).collect();
+        parts.push(format!("SELECT xmin FROM pg_proc WHERE proname IN ({})", functions.join(", ")));
+    }
+    parts.extend(names.is_deep.then(|| BENEATH.replace("{tables}", &tables)));
+    format!(
+        "(SELECT concat(count(*), ' ', sum(xmin::text::int8), {tables}) FROM ({}) written)",
+        parts.join(" UNION ALL ")
+    )
+}
