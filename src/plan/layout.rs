@@ -2,7 +2,7 @@
 
 use crate::error::fail;
 use crate::settings::{keys, parse_flag, parse_parent};
-use crate::sql::{Table, TableKind};
+use crate::sql::{Name, Table, TableKind};
 use crate::{Result, Settings};
 
 /// A chain of parents longer than this is a loop.
@@ -92,7 +92,11 @@ impl Layout {
     }
 }
 
+/// What is declared of a table holds for its partitions.
 fn is_named(table: &Table, declared: &str) -> bool {
-    let name = table.name.name.to_lowercase();
-    (table.name.schema.is_none() && name == declared) || format!("{}.{name}", table.schema.to_lowercase()) == declared
+    let in_full = Name { schema: Some(table.schema.clone()), name: table.name.name.clone() };
+    [&table.name, &in_full]
+        .into_iter()
+        .chain(&table.partition_of)
+        .any(|name| name.to_string().to_lowercase() == declared)
 }

@@ -47,6 +47,8 @@ pub(crate) struct Table {
     pub unique_keys: Vec<Vec<String>>,
     /// Enforced foreign keys: a column, and the table (by its `name`) and unique column that it refers to.
     pub references: Vec<(String, Name, String)>,
+    /// Every name of the partitioned tables above it.
+    pub partition_of: Vec<Name>,
     /// What a query sees of it changes only when a transaction commits.
     pub steady: bool,
     pub guard: Guard,

@@ -176,6 +176,24 @@ def test_a_foreign_child_is_never_taken_for_unchanged(cluster, client, name, par
     assert counts == list(range(counts[0], counts[0] + 6))
 
 
+def test_a_partition_is_placed_as_its_table_is(lab, cluster):
+    for name in ("rates", "claims"):
+        cluster.run(
+            f"CREATE TABLE {name} (id int PRIMARY KEY) PARTITION BY RANGE (id)",
+            f"CREATE TABLE {name}_low PARTITION OF {name} FOR VALUES FROM (0) TO (99) PARTITION BY RANGE (id)",
+            f"CREATE TABLE {name}_lowest PARTITION OF {name}_low DEFAULT",
+        )
+    cluster.insert("rates", ((None, n) for n in range(9)))
+    cluster.insert("claims", ((n, n) for n in range(9)))
+    placed = {"riffle.table.rates.replicated": True, "riffle.table.public.claims.shardKey": "id"}
+    client = lab.client(cluster.urls, placed)
+    for sql in (
+        "SELECT id FROM rates_lowest ORDER BY id",
+        "SELECT id FROM claims JOIN claims_low USING (id) ORDER BY id",
+    ):
+        assert assert_exact(cluster, client, sql)["shape"] == "rows"
+
+
 def test_a_view_follows_its_enums_labels(cluster, client):
     cluster.run(
         "CREATE TYPE stage AS ENUM ('new', 'open')",

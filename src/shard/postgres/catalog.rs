@@ -55,7 +55,10 @@ const TABLES: &str = "
             AND NOT (other.relhassubclass AND other.relkind = 'r')),
         c.relhassubclass, children.count, has_table_privilege(c.oid, 'SELECT'), has_any_column_privilege(c.oid, 'SELECT'),
         sources.are_alike IS NOT FALSE OR EXISTS (SELECT FROM pg_options_to_table(c.reloptions)
-            WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::bool END)
+            WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::bool END),
+        (SELECT coalesce(json_agg(json_build_array(space.nspname, pg_table_is_visible(up.oid), up.relname)), '[]')
+         FROM pg_partition_ancestors(c.oid) JOIN pg_class up ON up.oid = relid
+         JOIN pg_namespace space ON space.oid = up.relnamespace WHERE up.oid <> c.oid)
     FROM unnest($1::text[]) WITH ORDINALITY wanted (name, place)
     JOIN pg_class c ON c.oid = to_regclass(wanted.name)
     JOIN pg_namespace n ON n.oid = c.relnamespace,
@@ -141,9 +144,13 @@ fn table(row: Row<'_>) -> Result<Table> {
     let column =
         |(name, type_name, collation, not_null)| TableColumn { name, type_name, collation, not_null, hidden: false };
     let reference = |(column, schema, name, other)| (column, Name { schema, name }, other);
+    let spellings = |(schema, is_visible, name): (String, bool, String)| {
+        [Some(Name { schema: Some(schema), name: name.clone() }), is_visible.then_some(Name { schema: None, name })]
+    };
     Ok(Table {
         name: Name { schema: (!row.flag(3)).then(|| schema.clone()), name: row.string(2) },
         schema,
+        partition_of: parsed::<Vec<_>>(row, 15)?.into_iter().flat_map(spellings).flatten().collect(),
         steady: row.flag(6) && kind == TableKind::Table,
         guard,
         is_deep: is_view || row.flag(10),
