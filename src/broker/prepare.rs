@@ -64,6 +64,7 @@ impl Broker {
         let kinds: Vec<_> = request.params.iter().filter(|_| self.dialect() != Dialect::Postgres).map(kind).collect();
         let key = digest(&(
             &request.text.body,
+            &request.text.written_in,
             kinds,
             request.params.len(),
             &request.declared_types,

@@ -105,8 +105,8 @@ impl Broker {
             started: Instant::now(),
             user: query.user.clone(),
             decimals_as_doubles,
+            text: Arc::new(text.with_idle_amounts(&params)),
             params,
-            text: Arc::new(text),
             _admitted: admitted,
         })
     }

@@ -165,6 +165,7 @@ fn split(text: &Text, facts: &Facts<'_>, is_ambitious: bool) -> Result<Plan> {
             }
             if is_sharded { "its order depends on the clock" } else { "one shard has every row" }
         }
+        Ok(Spread::Sharded(_)) => "it has a LIMIT or OFFSET inside",
         Ok(_) => "one shard has every row",
         Err(reason) => reason,
     };

@@ -34,6 +34,7 @@ LITERALS = {
     "float": shop.AMOUNTS,
 }
 NUMBERS = ("int", "money", "float")
+NO_LIMIT = {"postgres": " OFFSET 0", "sqlite": " LIMIT -1 OFFSET 0"}
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,8 @@ class Generator:
         if self.chance(0.25):
             keys = [f"{at + 1}{self.pick(['', ' DESC'])}" for at in range(len(inner.outputs))]
             inner.sql += f" ORDER BY {', '.join(keys)} LIMIT {self.rng.randint(1, 12)} OFFSET {self.pick([0, 0, 3])}"
+        elif self.flavour in NO_LIMIT and self.chance(0.1):
+            inner.sql += NO_LIMIT[self.flavour]
         return inner
 
     def compound(self, depth):

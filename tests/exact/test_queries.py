@@ -319,6 +319,20 @@ def test_parameters_reach_every_part(cluster, client):
     assert_exact(cluster, client, sql, params=["2024-01-11", 30, "o'neil", 12, 2])
 
 
+@pytest.mark.parametrize(
+    ("engine", "window", "no_limit", "join"),
+    [("postgres", "LIMIT $1 OFFSET $2", None, "string_agg"), ("sqlite", "LIMIT ? OFFSET ?", -1, "group_concat")],
+)
+def test_an_inner_window_that_keeps_every_row_stays_on_the_shards(cluster, client, window, no_limit, join):
+    def shape(outputs, params):
+        sql = f"SELECT {outputs} FROM (SELECT id, status FROM orders ORDER BY id DESC {window}) sub"
+        return assert_exact(cluster, client, sql, params=params)["shape"]
+
+    windows = [[no_limit, 0], [no_limit, 3], [5, 0], [0, 0], [no_limit, 0]]
+    assert [shape("count(*), sum(id)", params) for params in windows] == ["groups", *["gather"] * 3, "groups"]
+    assert (shape("*", windows[0]), shape(f"{join}(status, ',')", windows[0])) == ("rows", "gather")
+
+
 def test_long_lists_keep_every_item(cluster, client):
     numbers = ", ".join(str(number) for number in range(-9, 5000, 3))
     marks = ", ".join(f"${n}::int" if cluster.engine == "postgres" else "?" for n in range(1, 21))

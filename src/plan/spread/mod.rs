@@ -18,6 +18,7 @@ use sqlparser::ast::*;
 
 use super::clauses::{self, Keeps};
 use super::context::{Context, Home};
+use super::text::Amounts;
 use super::tree::{self, Col};
 use super::write::marker;
 use crate::sql::Dialect;
@@ -150,8 +151,9 @@ impl Context<'_> {
             body => self.body(body, anchors)?,
         };
         self.check_subqueries(&query.limit_clause, anchors)?;
+        let keeps_every_row = Amounts::of(query).is_some_and(|amounts| amounts.keeps_every_row());
         match spread {
-            Spread::Sharded(_) if clauses::is_limited(query) => Err("it has a LIMIT or OFFSET inside"),
+            Spread::Sharded(_) if !keeps_every_row => Err("it has a LIMIT or OFFSET inside"),
             spread => Ok(spread),
         }
     }

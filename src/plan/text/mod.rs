@@ -15,7 +15,7 @@ pub(crate) use window::{Amounts, Window};
 use super::write::marker;
 use crate::error::fail;
 use crate::settings::keys;
-use crate::sql::{Dialect, Lexeme, lex};
+use crate::sql::{Bound, Dialect, Lexeme, lex};
 use crate::{Result, Settings};
 
 /// The most that PostgreSQL and MySQL take.
@@ -49,6 +49,8 @@ pub(crate) struct Text {
     pub canonical: String,
     /// The body's tokens, with markers for whatever the parser would not print back as written.
     pub(super) tokens: Vec<Token>,
+    /// Which of the tokens were parameters, and are now their values.
+    pub written_in: Vec<usize>,
     pub(super) limits: Limits,
 }
 
@@ -88,7 +90,14 @@ impl Text {
             _ => sql[lexeme.range.clone()].to_owned(),
         };
         let canonical = lexemes.iter().map(folded).collect::<Vec<_>>().join(" ");
-        Ok(Self { dialect, options, body, amounts, param_count, canonical, tokens: lists::collapsed(&tokens), limits })
+        let (tokens, written_in) = (lists::collapsed(&tokens), Vec::new());
+        Ok(Self { dialect, options, body, amounts, param_count, canonical, tokens, written_in, limits })
+    }
+
+    /// Prisma counts over a subquery with `OFFSET $1`. The shards can do that themselves only if the plan knows it is 0.
+    pub fn with_idle_amounts(mut self, params: &[Bound]) -> Self {
+        self.written_in = window::write_in_idle(self.dialect, &mut self.tokens, params);
+        self
     }
 
     /// A view's definition, which may still have its `CREATE VIEW ... AS`.
@@ -99,8 +108,8 @@ impl Text {
         let lexemes = lexemes[start..].split(|lexeme| lexeme.token == Token::SemiColon).next().unwrap_or_default();
         guard::check(lexemes, limits)?;
         let tokens = lexemes.iter().map(|lexeme| marked(lexeme, definition, &mut 0)).collect::<Result<_>>()?;
-        let (options, body, amounts, canonical) = Default::default();
-        Ok(Self { dialect, options, body, amounts, param_count: 0, canonical, tokens, limits })
+        let (options, body, amounts, canonical, written_in) = Default::default();
+        Ok(Self { dialect, options, body, amounts, param_count: 0, canonical, tokens, written_in, limits })
     }
 
     /// Whether it could read a column of this name.

@@ -57,6 +57,11 @@ impl Amounts {
         self.offset.is_none() && matches!(self.limit, None | Some(Amount::Number(1..)))
     }
 
+    /// A negative limit is SQLite's way of giving none, and an error on each shard of another engine.
+    pub(in crate::plan) fn keeps_every_row(&self) -> bool {
+        self.window(Dialect::Sqlite, &[]).is_ok_and(|window| window == Window::default())
+    }
+
     pub fn window(&self, dialect: Dialect, params: &[Bound]) -> Result<Window> {
         let count = |clause: &str, amount: &Option<Amount>| match amount
             .as_ref()
@@ -118,17 +123,39 @@ impl Amount {
                     .zip(sides[1].value(params)?)
                     .map(|(left, right)| combine(left, right)));
             }
-            Self::Param(index) => match &params[*index] {
-                Bound::Value(Value::Null) => return Ok(None),
-                Bound::Value(value) => value.cell().string().and_then(|text| text.trim().parse().ok()),
-                Bound::Binary(bytes) if matches!(bytes.len(), 2 | 4 | 8) => {
+            Self::Param(index) => match params.get(*index) {
+                Some(Bound::Value(Value::Null)) => return Ok(None),
+                Some(Bound::Value(value)) => value.cell().string().and_then(|text| text.trim().parse().ok()),
+                Some(Bound::Binary(bytes)) if matches!(bytes.len(), 2 | 4 | 8) => {
                     Some(bytes[1..].iter().fold(i128::from(bytes[0] as i8), |high, byte| high << 8 | i128::from(*byte)))
                 }
-                Bound::Binary(_) | Bound::Literal(_) => None,
+                _ => None,
             },
         };
         whole.map(Some).ok_or_else(|| ErrorKind::Invalid.error("its parameter must be a whole number"))
     }
+}
+
+/// Replaces each parameter that is an inner LIMIT or OFFSET, and keeps every row, with its value. Gives their places.
+pub(super) fn write_in_idle(dialect: Dialect, tokens: &mut [Token], params: &[Bound]) -> Vec<usize> {
+    let keyword = |token: &Token| if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
+    let idle = |(at, run): (usize, &[Token])| {
+        let Token::Placeholder(text) = &run[1] else { return None };
+        let value = || Amount::Param(marker::param_index(text)?).value(params).ok();
+        let written = match keyword(&run[0]) {
+            Keyword::OFFSET if value()? == Some(0) => Token::Number("0".to_owned(), false),
+            Keyword::LIMIT => match (dialect, value()?) {
+                (Dialect::Sqlite, Some(..0)) => Token::Number("-1".to_owned(), false),
+                (Dialect::Postgres, None) => Token::make_keyword("NULL"),
+                _ => return None,
+            },
+            _ => return None,
+        };
+        (run[2] == Token::RParen || keyword(&run[2]) != Keyword::NoKeyword).then_some((at + 1, written))
+    };
+    let found: Vec<(usize, Token)> = tokens.windows(3).enumerate().filter_map(idle).collect();
+    found.iter().for_each(|(at, written)| tokens[*at] = written.clone());
+    found.into_iter().map(|(at, _)| at).collect()
 }
 
 pub(super) fn outside_parentheses(tokens: &[Token]) -> impl Iterator<Item = (usize, Keyword)> {
