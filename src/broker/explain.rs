@@ -9,7 +9,7 @@ use super::run::RANDOM_ROWS;
 use super::snapshot::Snapshot;
 use super::{Broker, Pace, PageRequest, Request, sink};
 use crate::page::token::Token;
-use crate::plan::{Gap, Inputs, Method, PartSource, Rows, Window};
+use crate::plan::{Finish, Gap, Inputs, Method, PartSource, Rows, Window};
 use crate::row::Batch;
 use crate::sql::{Access, Dialect, Volatility};
 use crate::{Result, Strategy};
@@ -92,40 +92,22 @@ impl Broker {
             found.advice.push(RANDOM_ROWS.to_owned());
         }
         let limit = request.window.limit.into_iter().chain(range.rows).min();
-        let mut window = match range.from {
+        let window = match range.from {
             Token::Row(_) => Window { offset: range.skip, limit },
             Token::End => Window { offset: request.window.offset.saturating_add(range.skip), limit },
             _ => Window { limit, ..range.span(request.window, None)?.within(request.window) },
         };
-        let selection = sink::reply_selection(prepared.columns.len());
+        if let Some(scalars) = &plan.scalars {
+            let whole = Window::default();
+            let statement = self.explain_parts(request, scalars, &inputs, whole, &Range::WHOLE, &mut found).await?;
+            found.add("work out the subqueries that filters compare with", false, statement);
+            found.strategy = Strategy::Merge.to_string();
+        }
         match &plan.method {
             Method::Rows(rows) => self.explain_rows(request, rows, &inputs, window, range, &mut found).await?,
             Method::Finish(finish) => {
-                for (number, part) in (1..).zip(&finish.parts) {
-                    match &part.source {
-                        PartSource::Page(rows, amounts) => {
-                            let own = amounts.window(inputs.dialect, &inputs.params)?;
-                            self.explain_rows(request, rows, &inputs, own, &Range::WHOLE, &mut found).await?;
-                        }
-                        PartSource::Leading(rows) => {
-                            self.explain_rows(request, rows, &inputs, std::mem::take(&mut window), range, &mut found)
-                                .await?;
-                        }
-                        PartSource::Scatter(scatter) => {
-                            let most = self.settings().number(crate::settings::keys::MAX_GATHER_ROWS) + 1;
-                            found.add(
-                                format!("fetch part {number}"),
-                                true,
-                                finish.scatter(part, scatter, &inputs, &[], most).text,
-                            );
-                        }
-                    }
-                }
-                found.add(
-                    "finish",
-                    false,
-                    finish.select(&inputs, &vec![&[] as &[Batch]; finish.parts.len()], &selection, window).text,
-                );
+                let statement = self.explain_parts(request, finish, &inputs, window, range, &mut found).await?;
+                found.add("finish", false, statement);
                 if plan.shape == "gather" && !finish.parts.is_empty() && !finish.is_led() {
                     found.advice.push(
                         "every live page gathers the rows again; to read many pages, store the result".to_owned(),
@@ -136,12 +118,42 @@ impl Broker {
                 let end = window.limit.map(|limit| limit.saturating_add(window.offset));
                 let statement = match inputs.dialect {
                     Dialect::Pinot => verbatim.select_on_pinot(&inputs, end, end.is_some(), true, u64::MAX)?,
-                    _ => verbatim.select(&inputs, &selection, end),
+                    _ => verbatim.select(&inputs, &sink::reply_selection(prepared.columns.len()), end),
                 };
                 found.add("run the query", false, statement.text);
             }
         }
         Ok(found)
+    }
+
+    /// Gives the statement that finishes the query from them.
+    async fn explain_parts(
+        &self,
+        request: &Request,
+        finish: &Finish,
+        inputs: &Inputs,
+        mut window: Window,
+        range: &Range,
+        found: &mut Explanation,
+    ) -> Result<String> {
+        for (number, part) in (1..).zip(&finish.parts) {
+            match &part.source {
+                PartSource::Page(rows, amounts) => {
+                    let own = amounts.window(inputs.dialect, &inputs.params)?;
+                    self.explain_rows(request, rows, inputs, own, &Range::WHOLE, found).await?;
+                }
+                PartSource::Leading(rows) => {
+                    self.explain_rows(request, rows, inputs, std::mem::take(&mut window), range, found).await?;
+                }
+                PartSource::Scatter(scatter) => {
+                    let most = self.settings().number(crate::settings::keys::MAX_GATHER_ROWS) + 1;
+                    let statement = finish.scatter(part, scatter, inputs, &[], most);
+                    found.add(format!("fetch part {number}"), true, statement.text);
+                }
+            }
+        }
+        let selection = sink::reply_selection(finish.output_types.len());
+        Ok(finish.select(inputs, &vec![&[] as &[Batch]; finish.parts.len()], &selection, window).text)
     }
 
     async fn explain_rows(

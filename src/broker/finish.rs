@@ -11,7 +11,7 @@ use super::range::{Found, Range, total_within};
 use super::run::Run;
 use super::sink::{Sink, pour};
 use crate::error::fail;
-use crate::plan::{Finish, Form, Part, PartSource, Selection, Window};
+use crate::plan::{Finish, Form, Part, PartSource, Scalar, Selection, Window};
 use crate::row::{Batch, Cell, Row};
 use crate::settings::keys;
 use crate::shard::Session;
@@ -48,19 +48,14 @@ type Parts = Vec<Arc<Vec<Batch>>>;
 
 impl Run<'_> {
     pub async fn finish(&self, finish: &Finish, range: &Range, sink: &mut dyn Sink) -> Result<Found> {
+        let reason = self.prepared.plan.reason;
         if finish.is_led() {
-            let (parts, found) = self.gather(finish, range).await?;
+            let (parts, found) = self.gather(finish, range, reason).await?;
             self.stage(finish, &parts).await?;
             self.read_answer(finish, &parts, Window::default(), None, sink).await?;
             return Ok(found);
         }
-        let mut recalled = self.recall(!finish.parts.is_empty()).await?;
-        let parts = match &recalled.known.parts {
-            Some(parts) => parts.clone(),
-            None => recalled.known.parts.insert(self.gather(finish, range).await?.0).clone(),
-        };
-        self.remember(recalled).await?;
-        self.stage(finish, &parts).await?;
+        let parts = self.staged_parts(finish, reason).await?;
         let (window, mut total) = (self.request.window, None);
         if range.with_total || range.counts_from_end() {
             let counted = self.finishing_session().fetch(finish.count(&self.inputs, &slices(&parts))).await?;
@@ -69,6 +64,31 @@ impl Run<'_> {
         let span = range.span(window, total)?;
         let read = self.read_answer(finish, &parts, span.within(window), span.rows, sink).await?;
         Ok(span.found(read, total.filter(|_| range.with_total)))
+    }
+
+    /// Runs the subqueries whose values the rest of the plan needs.
+    pub async fn scalars(&self, finish: &Finish) -> Result<Arc<[Scalar]>> {
+        let parts = self.staged_parts(finish, "a subquery in a filter reads them").await?;
+        let session = self.finishing_session();
+        let selection = (0..finish.output_types.len()).map(|index| (index, Form::Carried)).collect();
+        let found = session.fetch(finish.select(&self.inputs, &slices(&parts), &selection, Window::default())).await?;
+        if !finish.stages(&self.inputs).is_empty() {
+            session.leave_stages().await?;
+        }
+        let scalar = |(ty, cell): (&Type, Cell<'_>)| Scalar { ty: ty.clone(), value: Some(cell.to_value()) };
+        Ok(finish.output_types.iter().zip(found.row(0).cells()).map(scalar).collect())
+    }
+
+    /// For a plan that is not led, whose parts are the same for every page.
+    async fn staged_parts(&self, finish: &Finish, reason: &str) -> Result<Parts> {
+        let mut recalled = self.recall(!finish.parts.is_empty()).await?;
+        let parts = match &recalled.known.parts {
+            Some(parts) => parts.clone(),
+            None => recalled.known.parts.insert(self.gather(finish, &Range::WHOLE, reason).await?.0).clone(),
+        };
+        self.remember(recalled).await?;
+        self.stage(finish, &parts).await?;
+        Ok(parts)
     }
 
     fn finishing_session(&self) -> &Session {
@@ -98,8 +118,8 @@ impl Run<'_> {
         pour(first, rows, 0, shown, sink).await
     }
 
-    /// Also gives what a leading part found around the range.
-    async fn gather(&self, finish: &Finish, range: &Range) -> Result<(Parts, Found)> {
+    /// Also gives what a leading part found around the range. `reason` explains a refusal.
+    async fn gather(&self, finish: &Finish, range: &Range, reason: &str) -> Result<(Parts, Found)> {
         let budget = Budget { settings: self.snapshot.broker.settings(), rows: 0.into(), bytes: 0.into() };
         let (mut parts, mut found) = (Parts::new(), Found::default());
         for part in &finish.parts {
@@ -121,7 +141,7 @@ impl Run<'_> {
                 }
                 Ok(collector.batches)
             };
-            let batches = fetch.await.map_err(|error| self.with_advice(error))?;
+            let batches = fetch.await.map_err(|error| self.with_advice(error, reason))?;
             parts.push(Arc::new(batches));
         }
         Ok((parts, found))
@@ -133,7 +153,7 @@ impl Run<'_> {
         Ok(try_join_all(self.snapshot.sessions.iter().map(read)).await?.into_iter().flatten().collect())
     }
 
-    fn with_advice(&self, error: crate::Error) -> crate::Error {
+    fn with_advice(&self, error: crate::Error, reason: &str) -> crate::Error {
         if error.kind() != ErrorKind::TooLarge {
             return error;
         }
@@ -147,8 +167,7 @@ impl Run<'_> {
                 )
             }
         };
-        ErrorKind::TooLarge
-            .error(format_args!("{error}, because {}; filter it, or {remedy}", self.prepared.plan.reason))
+        ErrorKind::TooLarge.error(format_args!("{error}, because {reason}; filter it, or {remedy}"))
     }
 }
 

@@ -91,7 +91,8 @@ impl Run<'_> {
     /// Names what is kept of this request's rows. `variant` tells apart two things of one kind.
     fn memory_key(&self, variant: bool) -> Digest {
         let used = self.request.text.body_params().into_iter().map(|index| &self.request.params[index]);
-        let params = format!("{:?}", used.collect::<Vec<_>>());
+        let scalars = self.inputs.scalars.iter().map(|scalar| &scalar.value);
+        let params = format!("{:?} {:?}", used.collect::<Vec<_>>(), scalars.collect::<Vec<_>>());
         digest(&(self.prepared.key, &self.prepared.schema.fingerprints, params, &self.request.user, variant))
     }
 

@@ -22,6 +22,7 @@ mod sink;
 mod snapshot;
 mod source;
 mod stored;
+mod types;
 mod verbatim;
 
 use std::sync::Arc;

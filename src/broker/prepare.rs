@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::schema::Schema;
 use super::snapshot::Snapshot;
+use super::types::add_types;
 use super::{Broker, Digest, Pace, Request, digest};
-use crate::error::fail;
-use crate::plan::{self, Facts, Inputs, Method, PartSource, Plan, Rows};
-use crate::row::{Cell, Column, Kind, Value};
+use crate::plan::{self, Facts, Inputs, Plan};
+use crate::row::{Cell, Value};
 use crate::shard::{Opening, Session};
 use crate::sql::{Bound, Description, Dialect, Type, array_literal};
 use crate::{ErrorKind, Result};
@@ -26,7 +26,7 @@ pub(super) struct Prepared {
 
 impl Prepared {
     pub fn inputs(&self, request: &Request) -> Inputs {
-        inputs(request, self.param_types.clone(), self.schema.catalog.mariadb)
+        self.plan.with_scalars(inputs(request, self.param_types.clone(), self.schema.catalog.mariadb))
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -167,10 +167,9 @@ impl Broker {
                 }
             });
             let typed = match planned.await? {
-                Some(Ok(mut plan)) => self
-                    .add_types(request, &mut plan, &inputs, &mut columns, &snapshot.sessions[0])
-                    .await
-                    .map(|()| plan),
+                Some(Ok(mut plan)) => {
+                    add_types(&mut plan, &inputs, &mut columns, &snapshot.sessions[0]).await.map(|()| plan)
+                }
                 Some(Err(error)) => Err(error),
                 None => continue,
             };
@@ -190,85 +189,6 @@ impl Broker {
         }
         Err(first_refusal.unwrap_or_else(|| ErrorKind::Internal.error("no plan was tried")))
     }
-
-    async fn add_types(
-        &self,
-        request: &Request,
-        plan: &mut Plan,
-        inputs: &Inputs,
-        columns: &mut [Type],
-        session: &Session,
-    ) -> Result<()> {
-        let typed = match &mut plan.method {
-            Method::Verbatim(_) => return Ok(()),
-            Method::Rows(rows) => type_rows(rows, inputs, session).await.map(|()| &rows.output_types),
-            Method::Finish(finish) => {
-                let describe = async {
-                    for part in &mut finish.parts {
-                        part.types = match &mut part.source {
-                            PartSource::Page(rows, _) | PartSource::Leading(rows) => {
-                                type_rows(rows, inputs, session).await.map(|()| rows.output_types.clone())?
-                            }
-                            PartSource::Scatter(_) => session.describe_values(part.shape(inputs)).await?,
-                        };
-                        if part.types.iter().any(|ty| ["record", "record[]"].contains(&ty.cast.as_str())) {
-                            fail!(
-                                Unsupported,
-                                "Riffle cannot send a row of no declared type from one shard to another"
-                            );
-                        }
-                    }
-                    match inputs.dialect {
-                        Dialect::MySql => session.describe_values(finish.shape(inputs)).await,
-                        _ => Ok(session.describe(finish.shape(inputs), Vec::new()).await?.columns),
-                    }
-                };
-                describe.await.map(|types| {
-                    finish.output_types = types;
-                    &finish.output_types
-                })
-            }
-        };
-        // The shard accepted the user's own statement, so a mistake in these is Riffle's.
-        let types = typed.map_err(|error| match error.kind() {
-            ErrorKind::Syntax
-            | ErrorKind::UnknownColumn
-            | ErrorKind::UnknownTable
-            | ErrorKind::Invalid
-            | ErrorKind::Execution => {
-                ErrorKind::Unsupported.error(format_args!("Riffle cannot split this query: {error}"))
-            }
-            _ => error,
-        })?;
-        for (column, found) in columns.iter_mut().zip(types) {
-            match request.text.dialect {
-                Dialect::Postgres if column.wire.oid != found.wire.oid => {
-                    fail!(
-                        Unsupported,
-                        "Riffle cannot split this query: {} would change from {} to {}",
-                        column.column.name,
-                        column.cast,
-                        found.cast
-                    )
-                }
-                // Partial results come back as BIGINT. With parameters, the type as written was a guess.
-                Dialect::MySql
-                    if (column.column.kind, found.column.kind) == (Kind::Int, Kind::Long)
-                        && request.params.is_empty() => {}
-                Dialect::MySql => column.column = Column { name: column.column.name.clone(), ..found.column.clone() },
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-}
-
-async fn type_rows(rows: &mut Rows, inputs: &Inputs, session: &Session) -> Result<()> {
-    rows.set_types(inputs.dialect, session.describe_values(rows.shape(inputs)).await?)?;
-    if rows.ordered.unique {
-        rows.access = session.access(rows.reading(inputs, &Vec::new(), false, false).typical_probe(), false).await?;
-    }
-    Ok(())
 }
 
 async fn describe_as_written(request: &Request, session: &Session) -> Result<(Vec<Type>, Arc<[Option<Type>]>)> {
@@ -296,7 +216,7 @@ fn inputs(request: &Request, param_types: Arc<[Option<Type>]>, is_mariadb: bool)
         _ => param.clone(),
     };
     let params = request.params.iter().enumerate().map(typed).collect();
-    Inputs { dialect: request.text.dialect, is_mariadb, params, param_types, total: 0 }
+    Inputs { dialect: request.text.dialect, is_mariadb, params, param_types, scalars: Arc::new([]), total: 0 }
 }
 
 /// Parsing and planning a long query takes too long to do among other requests' I/O.

@@ -105,11 +105,14 @@ impl Broker {
         } else {
             usize::from(prepared.key[0]) % request.shards.len()
         };
-        let (shards, finisher, stages) = match &plan.method {
-            Method::Rows(rows) if rows.is_sharded => (&request.shards[..], turn, Vec::new()),
-            Method::Finish(finish) if !finish.parts.is_empty() => (&request.shards[..], turn, finish.stages(&inputs)),
-            _ => (&request.shards[turn..=turn], 0, Vec::new()),
+        let (is_everywhere, mut stages) = match &plan.method {
+            Method::Rows(rows) => (rows.is_sharded, Vec::new()),
+            Method::Finish(finish) => (!finish.parts.is_empty(), finish.stages(&inputs)),
+            Method::Verbatim(_) => (false, Vec::new()),
         };
+        stages.extend(plan.scalars.iter().flat_map(|scalars| scalars.stages(&inputs)));
+        let (shards, finisher) =
+            if is_everywhere { (&request.shards[..], turn) } else { (&request.shards[turn..=turn], 0) };
         let opening = Opening {
             watched: schema.is_busy().then(|| schema.watched.clone()),
             is_impatient: true,
@@ -124,7 +127,7 @@ impl Broker {
             Opening { stages, locked: schema.locked[&shard].clone(), ..opening }
         };
         let snapshot = Snapshot::open_each(self, shards, opening, for_shard).await;
-        let run = Run {
+        let mut run = Run {
             request,
             prepared,
             snapshot: &snapshot,
@@ -133,11 +136,16 @@ impl Broker {
             stale_ms: 0.into(),
             strategy: Strategy::Merge.into(),
         };
+        let readied = match &plan.scalars {
+            Some(scalars) => run.scalars(scalars).await.map(|scalars| run.inputs.scalars = scalars),
+            None => Ok(()),
+        };
         let mut sink = Confirmed { run: &run, sink, has_begun: false, is_outdated: false };
-        let found = match &plan.method {
-            Method::Rows(rows) => run.rows(rows, request.window, range, true, &mut sink).await,
-            Method::Finish(finish) => run.finish(finish, range, &mut sink).await,
-            Method::Verbatim(verbatim) => run.verbatim(verbatim, range, &mut sink).await,
+        let found = match readied.map(|()| &plan.method) {
+            Err(error) => Err(error),
+            Ok(Method::Rows(rows)) => run.rows(rows, request.window, range, true, &mut sink).await,
+            Ok(Method::Finish(finish)) => run.finish(finish, range, &mut sink).await,
+            Ok(Method::Verbatim(verbatim)) => run.verbatim(verbatim, range, &mut sink).await,
         };
         let (round_trips, rows_fetched) = snapshot.traffic();
         metrics::counter!("riffle_shard_trips_total").increment(round_trips);

@@ -29,7 +29,7 @@ pub(crate) use layout::Layout;
 use spread::Spread;
 use sqlparser::ast::{Expr, Function, FunctionArguments, Query, Select, SetExpr, WindowType};
 pub(crate) use text::{Limits, Text, Window};
-pub(crate) use write::{Finish, Form, Gap, Inputs, Part, PartSource, Reading, Rows, Selection, Verbatim};
+pub(crate) use write::{Finish, Form, Gap, Inputs, Part, PartSource, Reading, Rows, Scalar, Selection, Verbatim};
 
 use crate::Result;
 use crate::error::fail;
@@ -47,6 +47,8 @@ pub(crate) struct Facts<'a> {
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub method: Method,
+    /// Gives one row, with the values of subqueries that the method's filters need.
+    pub scalars: Option<Finish>,
     pub shape: &'static str,
     pub reason: &'static str,
     /// The worst volatility of anything in the query, and of what chooses and orders its rows.
@@ -59,6 +61,14 @@ pub(crate) enum Method {
     Rows(Rows),
     Finish(Finish),
     Verbatim(Verbatim),
+}
+
+impl Plan {
+    /// Adds the plan's scalars, with no values yet.
+    pub fn with_scalars(&self, inputs: Inputs) -> Inputs {
+        let types = self.scalars.iter().flat_map(|scalars| &scalars.output_types);
+        Inputs { scalars: types.map(|ty| Scalar { ty: ty.clone(), value: None }).collect(), ..inputs }
+    }
 }
 
 impl Text {
@@ -116,6 +126,7 @@ pub(crate) fn verbatim(text: &Text, facts: &Facts<'_>) -> Plan {
         .max();
     Plan {
         method: Method::Verbatim(Verbatim::new(text, facts.columns)),
+        scalars: None,
         shape: "gather",
         reason: "one shard answers it as it was written",
         volatility: Volatility::ShardLocal,
@@ -149,7 +160,9 @@ fn split(text: &Text, facts: &Facts<'_>, is_ambitious: bool) -> Result<Plan> {
     check_outputs(text.dialect, &names, facts.columns)?;
     let volatility = if facts.local_function().is_some() { Volatility::ShardLocal } else { context.volatility(&query) };
     let row_volatility = row_volatility(&context, &query);
-    let planned = |method, shape, reason| Ok(Plan { method, shape, reason, volatility, row_volatility });
+    let may_hoist = is_ambitious && context.spread(&with_total(&context, &query), &[]).is_err();
+    let scalars = if may_hoist { split::hoist(&mut context, &mut query)? } else { None };
+    let planned = |method, shape, reason| Ok(Plan { method, scalars, shape, reason, volatility, row_volatility });
     let totalled = with_total(&context, &query);
     let reason = match context.spread(&totalled, &[]) {
         _ if !is_ambitious => "the shards could not run it in larger pieces",
@@ -170,10 +183,6 @@ fn split(text: &Text, facts: &Facts<'_>, is_ambitious: bool) -> Result<Plan> {
         Err(reason) => reason,
     };
     let finish = split::split(&mut context, &mut query, is_ambitious)?;
-    // The splitter is meant to leave none. One that it missed would be read from a single shard.
-    if context.reads_sharded_table(&query) {
-        fail!(Unsupported, "Riffle cannot split this query: {reason}");
-    }
     let shape = if matches!(&finish.parts[..], [part] if part.is_groups) { "groups" } else { "gather" };
     planned(Method::Finish(finish), shape, reason)
 }

@@ -10,7 +10,7 @@ fn refusal(sql: &str) -> ErrorKind {
 }
 
 fn inputs(dialect: Dialect) -> Inputs {
-    Inputs { dialect, is_mariadb: false, params: [].into(), param_types: [].into(), total: 0 }
+    Inputs { dialect, is_mariadb: false, params: [].into(), param_types: [].into(), scalars: [].into(), total: 0 }
 }
 
 /// Every table has the integer columns `id`, which is its key, `owner` and `n`.
@@ -129,6 +129,8 @@ fn placement_decides_the_shape() {
         ("rows", "SELECT o.n FROM orders o LEFT JOIN codes USING (n)"),
         ("rows", "SELECT count(*) FROM orders GROUP BY owner"),
         ("rows", "SELECT n FROM users WHERE id IN (SELECT owner FROM orders)"),
+        ("rows", "SELECT n FROM orders WHERE n > (SELECT count(*) FROM users)"),
+        ("gather", "SELECT n FROM orders o WHERE n > (SELECT count(*) FROM users WHERE n = o.n)"),
         ("groups", "SELECT count(*) FROM orders GROUP BY n"),
         ("groups", "SELECT DISTINCT n FROM orders"),
         ("gather", "SELECT median(n) FROM orders"),

@@ -10,7 +10,9 @@ use std::sync::LazyLock;
 use sqlparser::ast::*;
 use sqlparser::parser::Parser;
 
-pub(super) use super::visit::{factors, rewrite, rewrite_subqueries, rewrite_upwards, selects, subqueries, walk};
+pub(super) use super::visit::{
+    factors, rewrite, rewrite_selects, rewrite_subqueries, rewrite_upwards, selects, subqueries, walk,
+};
 use super::write::marker;
 use crate::sql::{Dialect, Name};
 

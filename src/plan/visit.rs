@@ -39,6 +39,11 @@ pub(super) fn rewrite_subqueries(node: &mut impl VisitMut, mut visit: impl FnMut
     let _ = node.visit(&mut Rewriter { on_query: Some(&mut visit), ..Rewriter::default() });
 }
 
+/// At any depth, parents first.
+pub(super) fn rewrite_selects(node: &mut impl VisitMut, mut visit: impl FnMut(&mut Select)) {
+    let _ = node.visit(&mut Rewriter { on_select: Some(&mut visit), ..Rewriter::default() });
+}
+
 type OnExpr<'v> = Option<&'v mut dyn FnMut(&Expr, usize)>;
 type OnExprMut<'v> = Option<&'v mut dyn FnMut(&mut Expr, usize)>;
 
@@ -57,6 +62,7 @@ struct Rewriter<'v> {
     on_entering: OnExprMut<'v>,
     on_leaving: OnExprMut<'v>,
     on_query: Option<&'v mut dyn FnMut(&mut Query)>,
+    on_select: Option<&'v mut dyn FnMut(&mut Select)>,
 }
 
 impl Visitor for Reader<'_> {
@@ -104,6 +110,11 @@ impl VisitorMut for Rewriter<'_> {
 
     fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
         self.depth -= 1;
+        Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        self.on_select.iter_mut().for_each(|visit| visit(select));
         Continue(())
     }
 

@@ -169,6 +169,11 @@ trait Connection: Send {
     /// Readies the session to finish a query from these rows.
     async fn stage(&mut self, stage: &Stage, rows: Arc<Vec<Batch>>) -> Result<()>;
 
+    /// Undoes what staging did to how other statements run.
+    async fn leave_stages(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     async fn server(&mut self) -> Result<Server>;
 
     /// Ends the snapshot, and undoes whatever the session set or made.

@@ -159,6 +159,10 @@ impl Session {
         self.call(|connection| async move { connection.stage(&stage, rows).await }.boxed()).await
     }
 
+    pub async fn leave_stages(&self) -> Result<()> {
+        self.call(|connection| connection.leave_stages()).await
+    }
+
     pub async fn server(&self) -> Result<Server> {
         self.call(|connection| connection.server()).await
     }

@@ -82,3 +82,9 @@ def cluster(lab, engine):
 @pytest.fixture
 def client(lab, cluster):
     return lab.client(cluster.urls)
+
+
+@pytest.fixture
+def frugal(lab, cluster):
+    """Has room to gather only 25 rows."""
+    return lab.client(cluster.urls, {"riffle.query.maxGatherRows": 25})

@@ -183,6 +183,8 @@ class Generator:
         if self.chance(0.2):
             sides = [self.condition(scope, depth, may_bind) for _ in range(2)]
             return self.pick(["({} OR {})", "{} AND {}", "NOT ({} AND {})"]).format(*sides)
+        if depth > 0 and self.chance(0.2) and (test := self.against_scalar(scope, depth)):
+            return test
         if depth > 0 and self.chance(0.5):
             negation = self.pick(["", "", "NOT "])
             if self.chance(0.5):
@@ -199,6 +201,15 @@ class Generator:
         operator, other = self.pick(["=", "<>", "<>", "<", ">", ">=", "<="]), self.column(scope, [value.kind])
         tests = [f"{operator} {first}"] * 4 + [f"IN ({first}, {second})", f"NOT BETWEEN {first} AND {second}"]
         return f"{value.sql} {self.pick([*tests, f'{operator} {other.sql}'] if other else tests)}"
+
+    def against_scalar(self, scope, depth):
+        """Compares a column with a subquery that has one value for the whole query."""
+        rest, inner = self.subquery([], depth)
+        is_aggregate = self.chance(0.5)
+        if not (pair := self.link(scope, [self.aggregate(inner)] if is_aggregate else inner)):
+            return None
+        first_row = "" if is_aggregate else f" ORDER BY 1 DESC LIMIT 1 OFFSET {self.rng.randrange(9)}"
+        return f"{pair[0].sql} {self.pick(['=', '<>', '<', '>='])} (SELECT {pair[1].sql} {rest}{first_row})"
 
     def aggregate(self, scope):
         value = self.value(scope, 0)

@@ -36,11 +36,6 @@ NARROW = [
 ]
 
 
-@pytest.fixture
-def frugal(lab, cluster):
-    return lab.client(cluster.urls, {"riffle.query.maxGatherRows": 25})
-
-
 @pytest.mark.parametrize("sql", NARROW)
 def test_only_the_needed_rows_are_gathered(cluster, frugal, sql):
     assert_exact(cluster, frugal, sql)

@@ -173,6 +173,15 @@ def test_a_type_that_sorts(cluster, client, type_name, values):
 
 
 @pytest.mark.parametrize(("engine", "type_name", "values"), cases(SORTED))
+def test_a_type_that_a_filter_takes_from_another_shard(cluster, client, type_name, values):
+    table = table_of(cluster, type_name, values)
+    for (row,) in cluster.expected(f"SELECT id FROM {table} ORDER BY v, id").rows[::2]:
+        value = f"(SELECT v FROM {table} WHERE id = {row})"
+        sql = f"SELECT id FROM {table} WHERE v >= {value} OR {value} IS NULL AND id < 50 ORDER BY id"
+        assert client.sql(sql)["resultTable"]["rows"] == exact(cluster, sql), sql
+
+
+@pytest.mark.parametrize(("engine", "type_name", "values"), cases(SORTED))
 def test_a_type_that_sorts_rows_with_no_key(cluster, client, type_name, values):
     table = table_of(cluster, type_name, values)
     sql = f"SELECT v, id FROM {table} UNION ALL SELECT v, id FROM {table} ORDER BY 1, 2"
@@ -184,6 +193,9 @@ def test_a_type_that_is_only_carried(cluster, client, type_name, values):
     table = table_of(cluster, type_name, values)
     assert_exact(cluster, client, f"SELECT id, v FROM {table} ORDER BY id")
     assert_exact(cluster, client, f"SELECT v, row_number() OVER (ORDER BY id) AS n FROM {table} ORDER BY n")
+    assert_exact(
+        cluster, client, f"SELECT id FROM {table} WHERE (SELECT v FROM {table} WHERE id = 0) IS NOT NULL ORDER BY 1"
+    )
 
 
 @pytest.mark.parametrize(("engine", "type_name"), [("postgres", "pair"), ("mysql", "point")])

@@ -15,13 +15,16 @@ mod groups;
 mod lead;
 mod means;
 mod partials;
+mod scalars;
 
 use std::collections::HashMap;
 
 use partials::{Partial, Partials};
+pub(super) use scalars::hoist;
 use sqlparser::ast::*;
 
 use super::context::{Context, Field, Home, Relation};
+use super::order::OutputOrder;
 use super::spread::Spread;
 use super::text::Amounts;
 use super::tree::{self, Col};
@@ -29,7 +32,10 @@ use super::unique::Reach;
 use super::write::{Finish, Part, PartSource, Rows, marker};
 use super::{clauses, order};
 use crate::Result;
+use crate::error::fail;
 use crate::sql::{Volatility, column_name};
+
+const PART_PREFIX: &str = "riffle_gathered_";
 
 struct Splitter<'s, 'a> {
     context: &'s mut Context<'a>,
@@ -54,23 +60,37 @@ fn part_table(name: &str) -> TableFactor {
 
 /// Makes the query read parts in place of sharded tables.
 pub(super) fn split(context: &mut Context<'_>, query: &mut Query, is_ambitious: bool) -> Result<Finish> {
-    let mut splitter =
-        Splitter { context, is_ambitious, splits_means: false, parts: Vec::new(), named: 0, origins: HashMap::new() };
+    let mut splitter = Splitter::new(context, is_ambitious);
     let is_led = is_ambitious && splitter.lead(query).is_some();
     let mut order = splitter.context.order_outputs(query, splitter.context.facts.columns, Reach::AllShards)?;
     if is_led {
         order.keep_first_key();
     }
-    if is_ambitious {
-        means::spell_out_compared(splitter.context, query);
-    }
-    splitter.splits_means = means::can_split(splitter.context, query);
-    splitter.query(query);
-    splitter.choose_access(query);
-    Ok(Finish { parts: splitter.parts, ordered: order.over(query), output_types: Vec::new() })
+    splitter.finish(query, order)
 }
 
-impl Splitter<'_, '_> {
+impl<'s, 'a> Splitter<'s, 'a> {
+    fn new(context: &'s mut Context<'a>, is_ambitious: bool) -> Self {
+        // Each part is a relation, so this is past the names of any that an earlier splitter made.
+        let named = context.relations.keys().filter_map(|id| id.strip_prefix(PART_PREFIX)?.parse().ok()).max();
+        let (parts, origins) = Default::default();
+        Self { context, is_ambitious, splits_means: false, parts, named: named.unwrap_or(0), origins }
+    }
+
+    fn finish(mut self, query: &mut Query, order: OutputOrder) -> Result<Finish> {
+        if self.is_ambitious {
+            means::spell_out_compared(self.context, query);
+        }
+        self.splits_means = means::can_split(self.context, query);
+        self.query(query);
+        self.choose_access(query);
+        // None is meant to be left. One that was would be read from a single shard.
+        if self.context.reads_sharded_table(query) {
+            fail!(Unsupported, "Riffle cannot split this query, which reads a sharded table in an unusual place");
+        }
+        Ok(Finish { parts: self.parts, ordered: order.over(query), output_types: Vec::new() })
+    }
+
     fn query(&mut self, query: &mut Query) {
         if !self.context.reads_sharded_table(query) || self.page(query) {
             return;
@@ -194,7 +214,7 @@ impl Splitter<'_, '_> {
 
     fn next_name(&mut self) -> String {
         self.named += 1;
-        format!("riffle_gathered_{}", self.named)
+        format!("{PART_PREFIX}{}", self.named)
     }
 
     /// `originals` holds, for each of its columns, the table column that it copies.

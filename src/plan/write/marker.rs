@@ -28,6 +28,11 @@ pub(in crate::plan) fn part(name: &str) -> String {
     format!("\0R{name}\0")
 }
 
+/// The value of a subquery that is run before the rest.
+pub(in crate::plan) fn scalar(index: usize) -> String {
+    format!("\0S{index}\0")
+}
+
 /// A value that Riffle binds.
 pub(super) fn value(index: usize) -> String {
     format!("\0V{index}\0")

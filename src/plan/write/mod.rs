@@ -9,6 +9,7 @@ mod rows;
 mod settled;
 mod verbatim;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -30,8 +31,16 @@ pub(crate) struct Inputs {
     pub params: Arc<[Bound]>,
     /// On PostgreSQL, the type that each parameter has in the user's own statement.
     pub param_types: Arc<[Option<Type>]>,
+    pub scalars: Arc<[Scalar]>,
     /// The value of `count(*) OVER ()`.
     pub total: u64,
+}
+
+/// A subquery that is run before the rest. It has no value in a statement that is only described or explained.
+#[derive(Clone, Debug)]
+pub(crate) struct Scalar {
+    pub ty: Type,
+    pub value: Option<Value>,
 }
 
 /// The form in which a value comes from the shard.
@@ -73,11 +82,26 @@ impl Form {
 pub(super) struct Writer<'a> {
     inputs: &'a Inputs,
     values: Vec<Bound>,
+    /// What stands for each of the inputs' scalars.
+    scalars: Vec<String>,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(inputs: &'a Inputs) -> Self {
-        Self { inputs, values: Vec::new() }
+        let mut writer = Self { inputs, values: Vec::new(), scalars: Vec::new() };
+        writer.scalars = inputs.scalars.iter().map(|scalar| writer.scalar(scalar)).collect();
+        writer
+    }
+
+    /// An unknown value must not show as NULL, or the shard would plan for a filter that no row passes.
+    fn scalar(&mut self, Scalar { ty, value }: &Scalar) -> String {
+        let cell = value.as_ref().map_or(Cell::Null, Value::cell);
+        match self.inputs.dialect {
+            // Outside a subquery, the collation would override a column's.
+            Dialect::Postgres => format!("(SELECT {})", part::cast(&self.bind(Bound::Value(cell.to_value())), ty)),
+            Dialect::MySql if value.is_none() => "RAND()".to_owned(),
+            _ => self.typed(cell, ty),
+        }
     }
 
     fn bind(&mut self, value: Bound) -> String {
@@ -127,6 +151,10 @@ impl<'a> Writer<'a> {
 
     pub fn statement(&self, template: &str) -> Statement {
         let (mut statement, mut numbers) = (Statement::default(), HashMap::new());
+        let with_scalar = |template: Cow<'_, str>, (index, scalar): (usize, &String)| {
+            template.replace(&marker::scalar(index), scalar).into()
+        };
+        let template = self.scalars.iter().enumerate().fold(Cow::Borrowed(template), with_scalar);
         let mut pieces = template.split(marker::EDGE);
         statement.text += pieces.next().unwrap_or_default();
         while let (Some(marker), Some(mut following)) = (pieces.next(), pieces.next()) {

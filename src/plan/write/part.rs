@@ -209,7 +209,7 @@ fn json_bytes(batches: &[Batch]) -> usize {
     total
 }
 
-fn cast(value: &str, ty: &Type) -> String {
+pub(super) fn cast(value: &str, ty: &Type) -> String {
     let collation = ty.collation.as_ref().map(|name| format!(" COLLATE {name}")).unwrap_or_default();
     format!("CAST({value} AS {}){collation}", ty.cast)
 }

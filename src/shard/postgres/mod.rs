@@ -158,6 +158,10 @@ impl Connection for Link {
         self.client.batch_execute("SET LOCAL enable_nestloop = off").await.map_err(failure)
     }
 
+    async fn leave_stages(&mut self) -> Result<()> {
+        self.client.batch_execute("SET LOCAL enable_nestloop = DEFAULT").await.map_err(failure)
+    }
+
     async fn server(&mut self) -> Result<Server> {
         catalog::server(self).await
     }
