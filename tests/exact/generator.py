@@ -55,6 +55,9 @@ class Select:
 
 
 class Generator:
+    # How often a relation is a query, and how often such a query is a set operation or has a LIMIT.
+    derived_share, compound_share, limit_share = 0.3, 0.2, 0.25
+
     def __init__(self, rng, flavour):
         self.rng, self.flavour = rng, flavour
         self.is_mysql = flavour in ("mysql", "mariadb")
@@ -95,8 +98,8 @@ class Generator:
         return self.pick(fitting) if fitting else None
 
     def table_query(self, depth):
-        inner = self.compound(depth) if self.chance(0.2) else self.select(depth)
-        if self.chance(0.25):
+        inner = self.compound(depth) if self.chance(self.compound_share) else self.select(depth)
+        if self.chance(self.limit_share):
             keys = [f"{at + 1}{self.pick(['', ' DESC'])}" for at in range(len(inner.outputs))]
             inner.sql += f" ORDER BY {', '.join(keys)} LIMIT {self.rng.randint(1, 12)} OFFSET {self.pick([0, 0, 3])}"
         elif self.flavour in NO_LIMIT and self.chance(0.1):
@@ -113,7 +116,7 @@ class Generator:
 
     def relation(self, depth):
         alias = f"t{next(self.numbers)}"
-        if depth > 0 and self.chance(0.3):
+        if depth > 0 and self.chance(self.derived_share):
             inner = self.table_query(depth - 1)
             source, columns = f"({inner.sql})", inner.outputs
         elif self.ctes and self.chance(0.5):
@@ -267,3 +270,16 @@ class Generator:
         items = ", ".join(f"{form.format(value.sql)} AS c{at}" for at, value in enumerate(values))
         hidden_keys = [] if is_distinct else [key.sql for key in keys]
         return Select(f"SELECT {'DISTINCT ' * is_distinct}{items} {rest}", outputs, hidden_keys)
+
+
+class KeyGenerator(Generator):
+    """Passes bare keys through joins, subqueries and set operations, where the planner must track their shards."""
+
+    derived_share, compound_share, limit_share = 0.5, 0.5, 0.05
+
+    def relation(self, depth):
+        sql, columns = super().relation(depth)
+        return sql, [column for column in columns if column.identifies] or columns
+
+    def value(self, scope, depth):
+        return super().value(scope, depth) if self.chance(0.15) else self.pick(scope)

@@ -34,7 +34,9 @@ SHAPES = {
     ],
     "gather": [
         "SELECT o.id, n.score FROM orders o JOIN notes n USING (customer_id) ORDER BY 1, 2",
-        "SELECT id FROM orders WHERE total > (SELECT avg(total) FROM orders) ORDER BY 1",
+        "SELECT id FROM orders o WHERE total > (SELECT avg(total) FROM orders WHERE status = o.status) ORDER BY 1",
+        """SELECT c.id, u.score FROM customers c JOIN (SELECT customer_id, score FROM visits
+            UNION ALL SELECT customer_id, score FROM notes) u ON u.customer_id = c.id ORDER BY 1, 2""",
         "SELECT id, sum(total) OVER (ORDER BY id) FROM orders ORDER BY 1",
         "SELECT score FROM customers EXCEPT SELECT qty FROM items ORDER BY 1",
         "SELECT p.id, count(i.id) FROM products p LEFT JOIN items i ON i.product_id = p.id GROUP BY p.id ORDER BY 1",

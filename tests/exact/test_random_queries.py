@@ -1,21 +1,29 @@
 import random
 from collections import Counter
 
-from harness import RequestFailed
+from harness import RequestFailed, rows
 
 from .cluster import assert_exact_but_for_ties, folded, walk
-from .generator import Generator
+from .generator import Generator, KeyGenerator
 from .oracle import Rejected
 
 MOST_ROWS = 1500
 
 
 def test_random_queries_equal_one_database(cluster, client, query_seed, pytestconfig):
-    count = pytestconfig.getoption("queries")
+    try_queries(cluster, client, Generator, check_pages, query_seed, pytestconfig.getoption("queries"))
+
+
+def test_random_queries_of_keys_find_their_rows(cluster, client, query_seed, pytestconfig):
+    try_queries(cluster, client, KeyGenerator, check_rows, query_seed, 4 * pytestconfig.getoption("queries"))
+
+
+def try_queries(cluster, client, generator, check, seed, count):
+    """`check` returns the query's shape. No refusal is allowed."""
     failures, outcomes = [], Counter()
     for number in range(count):
-        rng = random.Random(f"{query_seed} {number}")
-        body, order, params = Generator(rng, cluster.flavour).query()
+        rng = random.Random(f"{seed} {number}")
+        body, order, params = generator(rng, cluster.flavour).query()
         try:
             outcomes[check(cluster, client, rng, body, order, params)] += 1
         except Rejected:
@@ -29,8 +37,14 @@ def test_random_queries_equal_one_database(cluster, client, query_seed, pytestco
     assert outcomes["rows"] + outcomes["groups"] + outcomes["gather"] >= 0.8 * count
 
 
-def check(cluster, client, rng, body, order, params):
-    """Returns the query's shape. No refusal is allowed."""
+def check_rows(cluster, client, _rng, body, _order, params):
+    expected = cluster.expected(body, params).rows
+    reply = client.sql(body, params=params)
+    assert Counter(folded(rows(reply))) == Counter(folded(expected))
+    return reply["plan"]["shape"]
+
+
+def check_pages(cluster, client, rng, body, order, params):
     if len(cluster.expected(body, params).rows) > MOST_ROWS:
         return "too long to page quickly"
     sql, found, plan = assert_exact_but_for_ties(cluster, client, body, order, params)

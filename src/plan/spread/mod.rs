@@ -169,10 +169,8 @@ impl Context<'_> {
                         let common = |pin: &Pin<usize>| {
                             let others =
                                 right.iter().filter(|other| (other.value, &other.rule) == (pin.value, &pin.rule));
-                            Some(Pin {
-                                not_null: pin.not_null && others.map(|other| other.not_null).max()?,
-                                ..pin.clone()
-                            })
+                            let not_null_there = others.map(|other| other.not_null).max()?;
+                            Some(Pin { not_null: pin.not_null && not_null_there, ..pin.clone() })
                         };
                         let pins: Vec<Pin<usize>> = left.iter().filter_map(common).collect();
                         let compares_rows = (op, set_quantifier) != (&SetOperator::Union, &SetQuantifier::All);
