@@ -78,6 +78,23 @@ pub(super) fn grouping(select: &Select) -> (Vec<&Expr>, bool) {
     (exprs.into_iter().map(|item| resolved(select, item)).collect(), has_sets)
 }
 
+/// The grouping expressions that no ROLLUP or other grouping set leaves out.
+pub(super) fn always_grouped(select: &Select) -> Vec<&Expr> {
+    let GroupByExpr::Expressions(items, modifiers) = &select.group_by else { return Vec::new() };
+    let mut exprs = Vec::new();
+    for item in items.iter().filter(|_| modifiers.is_empty()) {
+        match item {
+            Expr::Rollup(_) | Expr::Cube(_) => {}
+            Expr::GroupingSets(sets) => {
+                exprs.extend(sets.iter().take(1).flatten().filter(|expr| sets.iter().all(|set| set.contains(expr))))
+            }
+            Expr::Tuple(members) => exprs.extend(members),
+            _ => exprs.push(item),
+        }
+    }
+    exprs.into_iter().map(|item| resolved(select, item)).collect()
+}
+
 /// Every expression that is evaluated after FROM and WHERE. While a query is split, its ORDER BY is in `sort_by`.
 pub(super) fn after_where(select: &Select) -> Vec<&Expr> {
     let mut exprs = outputs(select);
@@ -89,6 +106,12 @@ pub(super) fn after_where(select: &Select) -> Vec<&Expr> {
     for NamedWindowDefinition(_, window) in &select.named_window {
         if let NamedWindowExpr::WindowSpec(spec) = window {
             exprs.extend(spec.partition_by.iter().chain(spec.order_by.iter().map(|item| &item.expr)));
+            for bound in spec.window_frame.iter().flat_map(|frame| frame.end_bound.iter().chain([&frame.start_bound])) {
+                if let WindowFrameBound::Preceding(Some(distance)) | WindowFrameBound::Following(Some(distance)) = bound
+                {
+                    exprs.push(distance);
+                }
+            }
         }
     }
     exprs

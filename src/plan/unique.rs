@@ -79,12 +79,12 @@ impl Context<'_> {
             Some(Distinct::On(items)) => Some(items.iter().map(|item| clauses::resolved(select, item)).collect()),
             _ => self.is_grouped(select).then_some(grouped_by),
         };
-        let dependencies = self.dependencies(select, reach);
+        let dependencies = self.dependencies(select, reach, distinct.is_none());
         let unsettled = |added: &[Expr]| -> usize {
             let given = [order, added].concat();
             let fixed = dependencies.closure(&given);
             match &distinct {
-                Some(exprs) => exprs.iter().filter(|expr| !self.is_settled(expr, &given, &fixed)).count(),
+                Some(exprs) => exprs.iter().filter(|expr| !self.is_settled(select, expr, &given, &fixed)).count(),
                 None => dependencies.leaves.iter().filter(|leaf| !fixed.relations.contains(&leaf.id)).count(),
             }
         };
@@ -118,11 +118,15 @@ impl Context<'_> {
 
     /// Whether rows that agree in `given` agree in `expr` too.
     pub fn is_fixed_by(&self, select: &Select, expr: &Expr, given: &[Expr], reach: Reach) -> bool {
-        self.is_settled(expr, given, &self.dependencies(select, reach).closure(given))
+        self.is_settled(select, expr, given, &self.dependencies(select, reach, false).closure(given))
     }
 
     /// Two strings may be equal and still differ to a function, so only a whole fixed row fixes an expression.
-    fn is_settled(&self, expr: &Expr, given: &[Expr], fixed: &Fixed) -> bool {
+    fn is_settled(&self, select: &Select, expr: &Expr, given: &[Expr], fixed: &Fixed) -> bool {
+        // A ROLLUP makes any value NULL, whatever else its row shows.
+        if clauses::grouping(select).1 {
+            return given.contains(expr);
+        }
         let looks_further = |expr: &Expr, _| matches!(expr, Expr::Function(call) if call.over.is_some() || self.function(&call.name).is_some_and(|f| f.aggregate || f.returns_set));
         given.contains(expr)
             || Col::of(expr).is_some_and(|col| fixed.has(&col))
@@ -131,7 +135,8 @@ impl Context<'_> {
                 && self.volatility(expr) != Volatility::Random)
     }
 
-    fn dependencies(&self, select: &Select, reach: Reach) -> Dependencies {
+    /// `fixes_all` says that the caller goes on until every relation's row is fixed.
+    fn dependencies(&self, select: &Select, reach: Reach, fixes_all: bool) -> Dependencies {
         let (factors, joins) = clauses::leaves_and_joins(&select.from);
         let leaf = |factor| Leaf {
             id: tree::relation_id(factor).unwrap_or_default(),
@@ -141,11 +146,14 @@ impl Context<'_> {
         let mut leaves: Vec<Leaf> = factors.into_iter().map(leaf).collect();
         let mut terms: Vec<Expr> = clauses::filters(select).into_iter().cloned().collect();
         let joins: Vec<_> = joins.into_iter().map(|join| (join, clauses::join_terms(join))).collect();
-        // The unmatched rows of a FULL JOIN's two sides can both be all NULL.
-        if joins.iter().any(|(_, (keeps, _))| *keeps == Keeps::Both) {
-            let shows_a_row =
-                |key: &Vec<Col>| key.iter().any(|col| self.field(col).is_some_and(|field| field.not_null));
-            leaves.iter_mut().for_each(|leaf| leaf.keys.retain(shows_a_row));
+        // A key that is empty or may be NULL does not tell a row from the NULLs that an outer join makes up. One row of
+        // the other side never has both, but in a FULL JOIN that side's row is in the same doubt.
+        let has_full_join = joins.iter().any(|(_, (keeps, _))| *keeps == Keeps::Both);
+        let shows_a_row = |key: &Vec<Col>| key.iter().any(|col| self.field(col).is_some_and(|field| field.not_null));
+        for leaf in &mut leaves {
+            if has_full_join || (!fixes_all && self.relations.get(&leaf.id).is_some_and(|own| own.optional)) {
+                leaf.keys.retain(shows_a_row);
+            }
         }
         let is_plain = |join: &Join, keeps| {
             keeps == Keeps::Neither || (keeps == Keeps::Left && tree::relation_id(&join.relation).is_some())

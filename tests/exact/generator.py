@@ -57,6 +57,8 @@ class Select:
 class Generator:
     # How often a relation is a query, and how often such a query is a set operation or has a LIMIT.
     derived_share, compound_share, limit_share = 0.3, 0.2, 0.25
+    # How often a SELECT is DISTINCT, and a join has no equality.
+    distinct_share, loose_share = 0.15, 0.03
 
     def __init__(self, rng, flavour):
         self.rng, self.flavour = rng, flavour
@@ -148,7 +150,9 @@ class Generator:
                 sql += f" {join} {other} USING ({names.pop()})"
                 return sql, scope + columns
             extra = f" AND {self.condition(scope + columns, 0)}" if self.chance(0.25) else ""
-            sql += f" {join} {other} ON {pair[0].sql} = {pair[1].sql}{extra}"
+            # PostgreSQL's FULL JOIN needs one.
+            operator = ">" if join != "FULL JOIN" and self.chance(self.loose_share) else "="
+            sql += f" {join} {other} ON {pair[0].sql} {operator} {pair[1].sql}{extra}"
             scope = scope + columns
         return sql, scope
 
@@ -238,7 +242,7 @@ class Generator:
         """With `like`, its outputs have those kinds, or there is no such query."""
         source, scope = self.source(depth)
         where = f" WHERE {self.condition(scope, depth)}" if self.chance(0.55) else ""
-        is_distinct, keys = self.chance(0.15), [self.value(scope, 0) for _ in range(2)]
+        is_distinct, keys = self.chance(self.distinct_share), [self.value(scope, 0) for _ in range(2)]
         if self.chance(0.15) and (reference := self.column(scope, ["int"])):
             # As an ORM follows a foreign key, for its columns alone.
             alias = f"t{next(self.numbers)}"
@@ -254,7 +258,8 @@ class Generator:
             groups = list(dict.fromkeys(self.value(scope, 0) for _ in range(self.pick([0, 1, 1, 1, 2]))))
             values = self.some(groups, 1, 2) + [self.aggregate(scope) for _ in range(self.rng.randint(1, 3))]
             keys = [*groups, self.aggregate(scope)]
-            rest += f" GROUP BY {', '.join(group.sql for group in groups)}" if groups else ""
+            form_of_groups = self.pick(["{}"] * 6 + ["ROLLUP ({})"] * (self.flavour == "postgres"))
+            rest += f" GROUP BY {form_of_groups.format(', '.join(group.sql for group in groups))}" if groups else ""
             if is_filtered := self.chance(0.3):
                 rest += f" HAVING {self.condition([self.aggregate(scope), self.aggregate(scope)], 0)}"
             # MariaDB itself gets these wrong.
@@ -276,6 +281,7 @@ class KeyGenerator(Generator):
     """Passes bare keys through joins, subqueries and set operations, where the planner must track their shards."""
 
     derived_share, compound_share, limit_share = 0.5, 0.5, 0.05
+    distinct_share, loose_share = 0.35, 0.1
 
     def relation(self, depth):
         sql, columns = super().relation(depth)

@@ -4,7 +4,7 @@ import pytest
 
 from harness import rows
 
-from .cluster import assert_exact, refusal
+from .cluster import assert_exact, assert_exact_but_for_ties, folded, refusal, walk
 from .conftest import ENGINES
 from .shop import ORDERS
 
@@ -45,6 +45,8 @@ SHAPES = {
     ],
 }
 
+ITEM_COUNT = "(SELECT count(*) FROM items i WHERE i.order_id = o.id)"
+NOTE_COUNT = "(SELECT count(*) FROM notes n WHERE n.customer_id = o.customer_id)"
 EVERYWHERE = [
     "SELECT p.id, sum(coalesce(i.qty, 9)) FROM products p LEFT JOIN items i ON i.qty = p.id GROUP BY p.id ORDER BY 1",
     "SELECT i.qty, sum(p.price), count(*) FROM products p LEFT JOIN items i ON i.qty = p.id GROUP BY 1 ORDER BY 1",
@@ -74,6 +76,8 @@ EVERYWHERE = [
     "SELECT DISTINCT LOWER(status) FROM orders ORDER BY lower(status)",
     "SELECT id, TRIM(status) FROM trimmed ORDER BY id",
     "SELECT id FROM products WHERE id > (SELECT count(*) FROM orders) - 43 ORDER BY id",
+    f"SELECT {ITEM_COUNT}, count(*) FROM orders o GROUP BY {ITEM_COUNT} ORDER BY {ITEM_COUNT}",
+    f"SELECT DISTINCT {NOTE_COUNT} FROM orders o ORDER BY {NOTE_COUNT}",
 ]
 DIALECTS = {
     "postgres": [
@@ -118,6 +122,21 @@ DIALECTS = {
         "SELECT min(name), max(name), lower(max(nick)) FROM customers",
         "(SELECT id FROM orders ORDER BY 1 LIMIT 3) UNION (SELECT id FROM items ORDER BY 1 DESC LIMIT 2) ORDER BY 1",
         "SELECT NULL AS a, 'x' AS b, id FROM orders UNION ALL SELECT 1, name, id FROM customers ORDER BY 3, 1",
+        f"SELECT DISTINCT ON ({ITEM_COUNT}) {ITEM_COUNT}, id FROM orders o ORDER BY {ITEM_COUNT}, id",
+        """SELECT id, sum(total) OVER w FROM orders WINDOW w AS
+            (PARTITION BY customer_id ORDER BY id ROWS (SELECT count(*) / 11 FROM notes) PRECEDING) ORDER BY 1""",
+        """SELECT c.id, x.* FROM customers c JOIN products p ON c.id = 5 AND p.id = 1 RIGHT JOIN LATERAL
+            (SELECT id, customer_id, (SELECT count(*) FROM orders WHERE customer_id = 5) FROM orders) x
+            ON x.customer_id = c.id ORDER BY x.id""",
+        *(
+            f"""SELECT c.id, upper(c.name), o.status, count(*) FROM customers c JOIN orders o ON o.customer_id = c.id
+                GROUP BY {groups} ORDER BY 1, 2, 3, 4"""
+            for groups in (
+                "c.id, ROLLUP (o.status)",
+                "GROUPING SETS ((c.id, o.status), (c.id))",
+                "o.status, ROLLUP (upper(c.name), c.id)",
+            )
+        ),
     ],
     "mysql": [
         "SELECT id FROM orders ORDER BY id LIMIT 4, 9",
@@ -186,6 +205,19 @@ INHERITED_ORDERS = [
     f"WITH a AS ({BY_TOTAL}) SELECT (SELECT id FROM a LIMIT 1) AS top",
 ]
 
+# Rows that the key of a derived table, which is empty or may be NULL, does not tell apart.
+DEAREST = "(SELECT max(id) AS m FROM products) d ON o.total < d.m"
+BY_PRICE = "(SELECT nullif(id, 2) AS k, max(id) AS m FROM products GROUP BY 1) d ON d.m = o.id % 9"
+UNTOLD = [
+    f"SELECT DISTINCT o.customer_id, d.m FROM orders o LEFT JOIN {DEAREST}",
+    f"SELECT o.customer_id, d.m FROM orders o LEFT JOIN {DEAREST} GROUP BY 1, 2",
+    f"SELECT DISTINCT o.status, d.k, d.m FROM orders o LEFT JOIN {BY_PRICE}",
+    "SELECT DISTINCT o.customer_id, d.flag FROM (SELECT 1 AS flag) d RIGHT JOIN orders o ON o.total > 5",
+    f"""SELECT c.id FROM customers c LEFT JOIN (SELECT DISTINCT o.customer_id, d.m FROM orders o LEFT JOIN {DEAREST}) x
+        ON x.customer_id = c.id""",
+]
+ROLLUPS = {"postgres": "ROLLUP (id, name)", "mysql": "id, name WITH ROLLUP"}
+
 DOUBLED = {
     "postgres": "CREATE FUNCTION doubled(n int) RETURNS int LANGUAGE sql AS 'SELECT n * 2'",
     "mysql": "CREATE FUNCTION doubled(n int) RETURNS int DETERMINISTIC RETURN n * 2",
@@ -213,6 +245,22 @@ def test_shapes(cluster, client, shape, sql):
 @pytest.mark.parametrize(("engine", "sql"), [(e, sql) for e in ENGINES for sql in EVERYWHERE + DIALECTS[e]])
 def test_corners(cluster, client, sql):
     assert_exact(cluster, client, sql)
+
+
+def assert_no_row_is_skipped(cluster, client, sql):
+    _, found, _ = assert_exact_but_for_ties(cluster, client, sql)
+    assert folded(walk(client, sql, 1)) == found
+
+
+@pytest.mark.parametrize("sql", UNTOLD)
+def test_a_row_that_an_outer_join_makes_up_is_told_from_a_real_one(cluster, client, sql):
+    assert_no_row_is_skipped(cluster, client, sql)
+
+
+@pytest.mark.parametrize("engine", ROLLUPS)
+def test_a_tables_key_is_no_key_of_its_rollup(cluster, client):
+    rolled = f"SELECT DISTINCT id, name FROM products GROUP BY {ROLLUPS[cluster.engine]}"
+    assert_no_row_is_skipped(cluster, client, f"SELECT o.id, name FROM orders o LEFT JOIN ({rolled}) d USING (id)")
 
 
 @pytest.mark.parametrize("engine", ["postgres", "sqlite"])

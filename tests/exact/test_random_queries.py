@@ -8,6 +8,7 @@ from .generator import Generator, KeyGenerator
 from .oracle import Rejected
 
 MOST_ROWS = 1500
+PAGES_OF_KEYS = 4
 
 
 def test_random_queries_equal_one_database(cluster, client, query_seed, pytestconfig):
@@ -41,6 +42,9 @@ def check_rows(cluster, client, _rng, body, _order, params):
     expected = cluster.expected(body, params).rows
     reply = client.sql(body, params=params)
     assert Counter(folded(rows(reply))) == Counter(folded(expected))
+    # A key that is wrongly thought unique loses the rows that tie at the end of a page.
+    size = len(expected) // PAGES_OF_KEYS + 1
+    assert Counter(folded(walk(client, body, size, params=params))) == Counter(folded(expected))
     return reply["plan"]["shape"]
 
 

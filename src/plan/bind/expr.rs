@@ -32,7 +32,9 @@ impl Binder<'_, '_> {
             **inner = tree::enclosed(&outputs[index].expr);
             return Ok(());
         }
-        match tree::ordinal_of(item).or_else(|| self.output_named(item, outputs)) {
+        let repeated =
+            self.scope().written.iter().find(|(_, output)| output == unnested(item)).map(|(index, _)| *index);
+        match tree::ordinal_of(item).or_else(|| self.output_named(item, outputs)).or(repeated) {
             Some(index) => *item = tree::ordinal(index),
             None => {
                 self.expr(item)?;

@@ -57,6 +57,8 @@ struct Scope {
     aliases: Vec<Named>,
     /// The aliases come before the columns, as in MySQL's HAVING.
     aliases_first: bool,
+    /// The outputs that have a subquery, unbound, by position. Binding gives each copy of one its own aliases.
+    written: Vec<(usize, Expr)>,
 }
 
 #[derive(Clone)]
@@ -218,6 +220,9 @@ impl<'a> Binder<'_, 'a> {
                 }
                 other => return Err(unsupported(other)),
             };
+            if tree::has_subquery(&expr) {
+                self.scope().written.push((outputs.len(), tree::unnested(&expr).clone()));
+            }
             self.expr(&mut expr)?;
             outputs.push(Named { name, expr, hidden: false });
         }

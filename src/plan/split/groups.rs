@@ -117,16 +117,16 @@ pub(super) fn aggregate<'e>(context: &Context<'_>, expr: &'e Expr) -> Option<&'e
 
 /// PostgreSQL lets a query that groups by a primary key read the table's other columns. Gathered rows have no keys.
 pub(super) fn add_dependent_columns(context: &Context<'_>, select: &mut Select) {
-    let (grouped_by, has_sets) = clauses::grouping(select);
-    if context.dialect != Dialect::Postgres || has_sets {
+    if context.dialect != Dialect::Postgres {
         return;
     }
-    let grouped: Vec<Col> = grouped_by.into_iter().filter_map(Col::of).collect();
+    let grouped: Vec<Col> = clauses::grouping(select).0.into_iter().filter_map(Col::of).collect();
+    let always_grouped: Vec<Col> = clauses::always_grouped(select).into_iter().filter_map(Col::of).collect();
     let is_keyed = |id: &String| {
         let key = context.relations.get(id).and_then(|relation| relation.table?.unique_keys.first());
         let is_grouped = |name: &String| {
             let col = Col::new(id, &Dialect::Postgres.quote(name));
-            grouped.contains(&col) && context.field(&col).is_some_and(|field| field.not_null)
+            always_grouped.contains(&col) && context.field(&col).is_some_and(|field| field.not_null)
         };
         key.is_some_and(|key| key.iter().all(is_grouped))
     };

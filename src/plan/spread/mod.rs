@@ -254,9 +254,11 @@ impl Context<'_> {
         let mut left = self.leaf(&chain.relation, anchors, before)?;
         let mut left_ids = clauses::leaf_ids(&[tree::alone(chain.relation.clone())]);
         for join in &chain.joins {
-            let mut right = self.leaf(&join.relation, anchors, &[before, &left.pins()].concat())?;
-            let right_ids = clauses::leaf_ids(&[tree::alone(join.relation.clone())]);
             let (keeps, terms) = clauses::join_terms(join);
+            // A row that needs no match may be on any shard, whichever one the other side is filtered to.
+            let beside = if matches!(keeps, Keeps::Right | Keeps::Both) { Vec::new() } else { left.pins() };
+            let mut right = self.leaf(&join.relation, anchors, &[before, &beside].concat())?;
+            let right_ids = clauses::leaf_ids(&[tree::alone(join.relation.clone())]);
             terms.iter().try_for_each(|term| self.check_subqueries(term, anchors))?;
             let on = self.equalities(terms.iter());
             match keeps {
