@@ -67,7 +67,7 @@ async fn type_parts(finish: &mut Finish, inputs: &Inputs, session: &Session) -> 
             PartSource::Scatter(_) => session.describe_values(part.shape(inputs)).await?,
         })?;
     }
-    Ok(())
+    finish.settle_meetings(inputs.dialect)
 }
 
 async fn type_rows<'r>(rows: &'r mut Rows, inputs: &Inputs, session: &Session) -> Result<&'r [Type]> {

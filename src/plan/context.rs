@@ -37,6 +37,8 @@ pub(super) struct Relation<'a> {
     pub optional: bool,
     /// A view, CTE or subquery.
     pub is_derived: bool,
+    /// The query reads its whole row as one value, which has no declared type.
+    pub is_read_as_record: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,7 +66,7 @@ pub(super) struct Field {
 
 impl<'a> Relation<'a> {
     pub fn new(fields: Vec<Field>, home: Home) -> Self {
-        Self { fields, home, table: None, schema: None, optional: false, is_derived: false }
+        Self { fields, home, table: None, schema: None, optional: false, is_derived: false, is_read_as_record: false }
     }
 }
 

@@ -170,8 +170,8 @@ impl Context<'_> {
 
     fn sort_keys(&self, select: &Select, reach: Reach) -> Result<Keys> {
         let (mut exprs, mut keys) = (Vec::new(), Vec::new());
-        let makes_nulls =
-            clauses::grouping(select).1 || (clauses::grouping(select).0.is_empty() && self.is_grouped(select));
+        let (grouped_by, has_sets) = clauses::grouping(select);
+        let makes_nulls = has_sets || (grouped_by.is_empty() && self.is_grouped(select));
         let key = |expr: &Expr, descending: bool, nulls_first: Option<bool>| SortKey {
             expr: self.without_affinity(expr, tree::enclosed(expr).to_string()),
             descending,
@@ -183,7 +183,9 @@ impl Context<'_> {
             if matches!(item.options.sort, Some(OrderBySort::Using(_))) {
                 fail!(Unsupported, "Riffle cannot split a query with ORDER BY ... USING");
             }
-            if !exprs.contains(expr) && !self.is_constant(expr) {
+            // A ROLLUP makes even a constant NULL.
+            let is_rolled_up = has_sets && grouped_by.contains(&expr);
+            if !exprs.contains(expr) && (is_rolled_up || !self.is_constant(expr)) {
                 keys.push(key(expr, item.options.sort == Some(OrderBySort::Desc), item.options.nulls_first));
                 exprs.push(expr.clone());
             }

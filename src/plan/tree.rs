@@ -11,7 +11,7 @@ use sqlparser::ast::*;
 use sqlparser::parser::Parser;
 
 pub(super) use super::visit::{
-    factors, rewrite, rewrite_selects, rewrite_subqueries, rewrite_upwards, selects, subqueries, walk,
+    factors, queries, rewrite, rewrite_selects, rewrite_subqueries, rewrite_upwards, selects, subqueries, walk,
 };
 use super::write::marker;
 use crate::sql::{Dialect, Name};

@@ -17,6 +17,11 @@ pub(super) fn subqueries(node: &impl Visit, mut visit: impl FnMut(&Query)) {
 }
 
 /// At any depth.
+pub(super) fn queries(node: &impl Visit, mut visit: impl FnMut(&Query)) {
+    let _ = node.visit(&mut Reader { on_any_query: Some(&mut visit), ..Reader::default() });
+}
+
+/// At any depth.
 pub(super) fn selects(node: &impl Visit, mut visit: impl FnMut(&Select)) {
     let _ = node.visit(&mut Reader { on_select: Some(&mut visit), ..Reader::default() });
 }
@@ -52,6 +57,7 @@ struct Reader<'v> {
     depth: usize,
     on_expr: OnExpr<'v>,
     on_query: Option<&'v mut dyn FnMut(&Query)>,
+    on_any_query: Option<&'v mut dyn FnMut(&Query)>,
     on_select: Option<&'v mut dyn FnMut(&Select)>,
     on_factor: Option<&'v mut dyn FnMut(&TableFactor)>,
 }
@@ -69,6 +75,7 @@ impl Visitor for Reader<'_> {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        self.on_any_query.iter_mut().for_each(|visit| visit(query));
         if let (Some(visit), 0) = (&mut self.on_query, self.depth) {
             visit(query);
         }

@@ -14,6 +14,8 @@ NARROW = [
     "SELECT o.id, i.id FROM (SELECT * FROM orders ORDER BY total, id LIMIT 3 OFFSET 20) o "
     "LEFT JOIN items i ON i.order_id = o.id ORDER BY 1, 2",
     "SELECT o.id, i.id FROM orders o JOIN items i ON i.id = o.customer_id WHERE o.id < 5 ORDER BY 1",
+    "SELECT o.id, p.name FROM orders o JOIN items i ON i.id = o.id LEFT JOIN products p ON p.id = i.qty "
+    "WHERE i.id < 5 ORDER BY 1",
     "SELECT id FROM items WHERE id IN (SELECT customer_id FROM orders WHERE id < 5) ORDER BY 1",
     "SELECT o.id FROM customers c, orders o WHERE o.customer_id = c.id AND o.status <> 'this OR (that' ORDER BY 1",
     "SELECT i.id FROM items i, orders o WHERE o.id = i.order_id "

@@ -77,6 +77,8 @@ EVERYWHERE = [
     "SELECT id, TRIM(status) FROM trimmed ORDER BY id",
     "SELECT id FROM products WHERE id > (SELECT count(*) FROM orders) - 43 ORDER BY id",
     f"SELECT {ITEM_COUNT}, count(*) FROM orders o GROUP BY {ITEM_COUNT} ORDER BY {ITEM_COUNT}",
+    "WITH top AS (SELECT id AS top, total sort FROM orders) SELECT top, sort FROM top sample ORDER BY sample.top",
+    "SELECT start.id view, settings.id FROM orders start JOIN items settings ON settings.qty = start.id ORDER BY 2",
     f"SELECT DISTINCT {NOTE_COUNT} FROM orders o ORDER BY {NOTE_COUNT}",
 ]
 DIALECTS = {
@@ -128,6 +130,11 @@ DIALECTS = {
         """SELECT c.id, x.* FROM customers c JOIN products p ON c.id = 5 AND p.id = 1 RIGHT JOIN LATERAL
             (SELECT id, customer_id, (SELECT count(*) FROM orders WHERE customer_id = 5) FROM orders) x
             ON x.customer_id = c.id ORDER BY x.id""",
+        "SELECT status, (id / 10) * 10, count(*) FROM orders GROUP BY ROLLUP (status, (id / 10) * 10) ORDER BY 1, 2",
+        "SELECT status, id % 2, count(*) FROM orders GROUP BY GROUPING SETS (status, (id) % 2, ()) ORDER BY 1, 2",
+        """SELECT CAST(date_trunc('month', placed) AS date), placed, count(*) FROM orders
+            GROUP BY ROLLUP (date_trunc('month', placed)::date, placed) ORDER BY 1, 2""",
+        "SELECT o.id, row_to_json(l) FROM items o LEFT JOIN large_orders l ON l.id = o.id ORDER BY 1",
         *(
             f"""SELECT c.id, upper(c.name), o.status, count(*) FROM customers c JOIN orders o ON o.customer_id = c.id
                 GROUP BY {groups} ORDER BY 1, 2, 3, 4"""
@@ -150,6 +157,7 @@ DIALECTS = {
         "SELECT id, third * 300 FROM (SELECT id, qty / 3 AS third FROM items) i JOIN orders USING (id) ORDER BY 1",
         "SELECT qty * 2 ^ 1 FROM items GROUP BY qty * 2 ORDER BY 1",
         "SELECT score, count(*) FROM customers GROUP BY score WITH ROLLUP",
+        "SELECT substr(status, 1, 1), count(*) FROM orders GROUP BY substring(status, 1, 1) WITH ROLLUP",
         "SELECT month(placed) AS m, count(*) FROM orders GROUP BY m WITH ROLLUP HAVING m IS NULL",
         "SELECT id FROM items i WHERE EXISTS (SELECT 1 FROM items I WHERE I.qty = i.qty AND I.id > i.id) ORDER BY 1",
         "SELECT id FROM orders FORCE INDEX (orders_by_day) ORDER BY placed, id",
@@ -261,6 +269,13 @@ def test_a_row_that_an_outer_join_makes_up_is_told_from_a_real_one(cluster, clie
 def test_a_tables_key_is_no_key_of_its_rollup(cluster, client):
     rolled = f"SELECT DISTINCT id, name FROM products GROUP BY {ROLLUPS[cluster.engine]}"
     assert_no_row_is_skipped(cluster, client, f"SELECT o.id, name FROM orders o LEFT JOIN ({rolled}) d USING (id)")
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_a_constant_that_a_rollup_makes_null_orders_the_rows(client):
+    # PostgreSQL 15 itself does not sort by it.
+    sql = "SELECT 'all', status FROM orders WHERE status = 'new' GROUP BY ROLLUP (1, 2) ORDER BY 1 DESC, 2 NULLS LAST"
+    assert rows(client.sql(sql)) == [[None, None], ["all", "new"], ["all", None]]
 
 
 @pytest.mark.parametrize("engine", ["postgres", "sqlite"])

@@ -144,6 +144,7 @@ impl Binder<'_, '_> {
         let pairs = relation.fields.iter().zip(&fields);
         if !relation.is_derived || relation.optional {
             let keeps_its_names = pairs.into_iter().all(|(own, shown)| own.sql == shown.sql);
+            self.context.relations.entry(id.clone()).and_modify(|own| own.is_read_as_record = own.is_derived);
             return keeps_its_names.then(|| Col::new(&id, "*").value()).ok_or_else(refusal);
         }
         // Made from its columns, the row can be gathered, and does not show sort keys that are added to the table.

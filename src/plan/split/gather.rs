@@ -9,7 +9,7 @@ use super::{Splitter, part_table};
 use crate::plan::clauses::{self, Keeps};
 use crate::plan::tree::{self, Col, unnested};
 use crate::plan::write::{Narrowing, PartSource, Scatter};
-use crate::sql::Volatility;
+use crate::sql::{Dialect, Volatility};
 
 /// Each binds thousands of values, and SQLite takes 32,766.
 const MOST_NARROWINGS: usize = 4;
@@ -99,10 +99,19 @@ impl Splitter<'_, '_> {
         Some(Unit { name, from, ..Unit::default() })
     }
 
-    /// Whether a derived table would lose its order, or some digits, if it were fetched as it is.
+    /// Whether a derived table would lose its order or some digits if it were fetched as it is. A plain plan also moves
+    /// no record, and no value that may compare differently as a column.
     pub(super) fn is_finished_last(&self, leaf: &TableFactor) -> bool {
-        let relation = tree::relation_id(leaf).and_then(|id| self.context.relations.get(&id));
-        is_ordered(leaf) || relation.is_some_and(|relation| relation.fields.iter().any(|field| field.has_unseen_digits))
+        let Some(relation) = tree::relation_id(leaf).and_then(|id| self.context.relations.get(&id)) else {
+            return false;
+        };
+        let may_change = match self.context.dialect {
+            Dialect::Postgres => relation.is_read_as_record,
+            _ => relation.is_derived && relation.fields.iter().any(|field| field.class.is_none()),
+        };
+        is_ordered(leaf)
+            || relation.fields.iter().any(|field| field.has_unseen_digits)
+            || (may_change && !self.is_ambitious)
     }
 
     /// Afterwards, a leaf that still reads a sharded table can be fetched by itself.
@@ -183,6 +192,11 @@ impl Splitter<'_, '_> {
         let (_, joins) = clauses::leaves_and_joins(&select.from);
         let joins: Vec<_> =
             joins.into_iter().map(|join| (tree::relation_id(&join.relation), clauses::join_terms(join))).collect();
+        // Where no outer join can undo an inner one, every row of the answer meets that one's condition.
+        let is_flat =
+            joins.iter().all(|(id, (keeps, _))| id.is_some() && matches!(keeps, Keeps::Neither | Keeps::Left));
+        let inner = joins.iter().filter(|(_, (keeps, _))| is_flat && *keeps == Keeps::Neither);
+        let always: Vec<Expr> = inner.flat_map(|(_, (_, on))| on.clone()).collect();
         let mut units = Vec::new();
         for leaf in clauses::leaves_mut(&mut select.from) {
             if self.context.reads_sharded_table(leaf) {
@@ -192,8 +206,9 @@ impl Splitter<'_, '_> {
                 let own = joins
                     .iter()
                     .filter(|(joined, (keeps, _))| *joined == id && matches!(keeps, Keeps::Neither | Keeps::Left));
-                let links: Vec<Expr> = own.flat_map(|(_, (_, on))| on.clone()).collect();
-                units.push(Unit { name, filters: self.local_filters(&from, &links), from, links, is_optional: false });
+                let own: Vec<Expr> = own.flat_map(|(_, (_, on))| on.clone()).collect();
+                let links = own.iter().chain(always.iter().filter(|term| !own.contains(term))).cloned().collect();
+                units.push(Unit { name, filters: self.local_filters(&from, &own), from, links, is_optional: false });
             }
         }
         units

@@ -81,8 +81,29 @@ pub(super) fn grouping_keys(context: &Context<'_>, select: &Select) -> Option<Ve
     let is_xor = |expr: &Expr, _| matches!(expr, Expr::BinaryOp { op: BinaryOperator::BitwiseXor, .. });
     let is_misread = |expr: &Expr| !keys.contains(expr) && tree::any(expr, is_xor);
     let is_delicate = keys.iter().any(|expr| context.has_unseen_digits(expr))
+        || may_respell_a_key(context, select, &keys)
         || (context.dialect == Dialect::MySql && clauses::after_where(select).into_iter().any(is_misread));
     (!is_delicate).then_some(keys)
+}
+
+/// The engine knows `x::int` and `CAST(x AS integer)` for one key, which a ROLLUP makes NULL. Rebuilt from another key,
+/// or from a column, the second spelling would be NULL in other rows.
+fn may_respell_a_key(context: &Context<'_>, select: &Select, keys: &[Expr]) -> bool {
+    if !clauses::grouping(select).1 {
+        return false;
+    }
+    let computed: Vec<Expr> = keys.iter().filter(|key| Col::of(key).is_none()).cloned().collect();
+    let is_inside_another =
+        |key: &Expr| computed.iter().any(|other| other != key && tree::any(other, |part, _| part == key));
+    let outermost: Vec<&Expr> = keys.iter().filter(|key| !is_inside_another(key)).collect();
+    let others = clauses::after_where(select).into_iter().filter(|expr| !keys.contains(unnested(expr)));
+    let mut others: Vec<Expr> = others.cloned().collect();
+    tree::rewrite(&mut others, |expr, _| {
+        if outermost.contains(&&*expr) || matches!(expr, Expr::Function(call) if context.is_aggregate(call)) {
+            *expr = tree::verbatim("");
+        }
+    });
+    !tree::free_columns(&others).is_disjoint(&tree::free_columns(&computed))
 }
 
 /// Makes the expression read partial groups. Gives nothing if it cannot be finished from them.

@@ -14,6 +14,7 @@ mod gather;
 mod groups;
 mod lead;
 mod means;
+mod meetings;
 mod partials;
 mod scalars;
 
@@ -88,7 +89,8 @@ impl<'s, 'a> Splitter<'s, 'a> {
         if self.context.reads_sharded_table(query) {
             fail!(Unsupported, "Riffle cannot split this query, which reads a sharded table in an unusual place");
         }
-        Ok(Finish { parts: self.parts, ordered: order.over(query), output_types: Vec::new() })
+        let meetings = self.meetings(query);
+        Ok(Finish { parts: self.parts, meetings, ordered: order.over(query), output_types: Vec::new() })
     }
 
     fn query(&mut self, query: &mut Query) {

@@ -12,6 +12,35 @@ use sqlparser::tokenizer::{Token, Word};
 
 use crate::sql::Dialect;
 
+/// The parser reserves these for other dialects. To Riffle's engines they are names.
+const FOREIGN_KEYWORDS: [Keyword; 22] = {
+    use Keyword::*;
+    [
+        ANTI,
+        ASOF,
+        CLUSTER,
+        CONNECT,
+        DISTRIBUTE,
+        GLOBAL,
+        MATCH_CONDITION,
+        MATCH_RECOGNIZE,
+        MINUS,
+        OPEN,
+        OUTPUT,
+        PIVOT,
+        PREWHERE,
+        QUALIFY,
+        SAMPLE,
+        SEMI,
+        SETTINGS,
+        SORT,
+        START,
+        TOP,
+        UNPIVOT,
+        VIEW,
+    ]
+};
+
 pub(super) fn respelled(dialect: Dialect, tokens: &[Token]) -> Vec<Token> {
     let (mut out, mut rest) = (Vec::with_capacity(tokens.len()), tokens);
     while let Some(first) = rest.first() {
@@ -38,7 +67,15 @@ fn replacement(dialect: Dialect, before: &Token, rest: &[Token]) -> Option<(usiz
             let sides = [("both", "TRIM ("), ("leading", "ltrim ("), ("trailing", "rtrim (")];
             sides.iter().find(|(name, _)| is(side, name)).map(|(_, call)| (4, words(call)))
         }
+        [Token::Word(word), ..] if FOREIGN_KEYWORDS.contains(&word.keyword) => {
+            Some((1, vec![Token::Word(Word { keyword: Keyword::NoKeyword, ..word.clone() })]))
+        }
         _ if dialect == Dialect::MySql => on_mysql(before, rest),
+        [word, Token::LParen, inside @ ..] if dialect == Dialect::Postgres && opens_sets(before, word) => {
+            let sets = &inside[..closing(inside)?];
+            let enclosed = enclosed_sets(&respelled(dialect, sets), is(word, "sets"))?;
+            Some((sets.len() + 2, [&rest[..2], &enclosed].concat()))
+        }
         [test, next @ ..] if is(test, "isnull") && !is(before, "as") && next.first() != Some(&Token::LParen) => {
             Some((1, words("IS NULL")))
         }
@@ -81,6 +118,35 @@ fn on_mysql(before: &Token, rest: &[Token]) -> Option<(usize, Vec<Token>)> {
         }
         _ => None,
     }
+}
+
+fn opens_sets(before: &Token, word: &Token) -> bool {
+    is(word, "rollup") || is(word, "cube") || (is(before, "grouping") && is(word, "sets"))
+}
+
+/// The parser takes the parenthesis of `(a / 10) * 10` for that of a whole set, and prints those of GROUPING SETS whether
+/// or not they were written. Nothing for sets inside sets, which it would take for calls.
+fn enclosed_sets(mut rest: &[Token], encloses_all: bool) -> Option<Vec<Token>> {
+    let mut out = Vec::new();
+    while let Some(first) = rest.first() {
+        let mut length = 0;
+        while rest.get(length).is_some_and(|token| *token != Token::Comma) {
+            length += if rest[length] == Token::LParen { closing(&rest[length + 1..])? + 2 } else { 1 };
+        }
+        let (set, comma) = (&rest[..length], &rest[length..rest.len().min(length + 1)]);
+        let needs_parentheses = match first {
+            Token::LParen => closing(&set[1..])? + 2 < length,
+            word if opens_sets(&Token::EOF, word) => return None,
+            _ => encloses_all,
+        };
+        out.extend(if needs_parentheses {
+            [&words("("), set, &words(")"), comma].concat()
+        } else {
+            [set, comma].concat()
+        });
+        rest = &rest[length + comma.len()..];
+    }
+    Some(out)
 }
 
 /// A literal, name, call or parenthesis, with any COLLATE. Cut short in anything longer, the query no longer parses.

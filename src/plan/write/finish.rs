@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::part::{Narrowing, Part, PartSource, Scatter, Supply};
-use super::{Form, Inputs, Selection, Writer, marker, order_clause, select_list};
+use super::{Form, Inputs, Meeting, Selection, Writer, marker, order_clause, select_list};
 use crate::plan::order::Ordered;
 use crate::plan::text::Window;
 use crate::row::{Batch, Cell};
@@ -16,6 +16,7 @@ const MOST_NARROWING_KEYS: usize = 5000;
 pub(crate) struct Finish {
     pub parts: Vec<Part>,
     pub(in crate::plan) ordered: Ordered,
+    pub(in crate::plan) meetings: Vec<Meeting>,
     pub output_types: Vec<Type>,
 }
 

@@ -2,6 +2,7 @@
 
 mod finish;
 pub(super) mod marker;
+mod meetings;
 mod part;
 mod predicate;
 mod probe;
@@ -14,6 +15,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use finish::Finish;
+pub(super) use meetings::{Meeting, Operand};
 pub(crate) use part::{Narrowing, Part, PartSource, Scatter};
 pub(crate) use predicate::Gap;
 pub(crate) use rows::{Reading, Rows};

@@ -20,6 +20,8 @@ pub(crate) struct Part {
     pub(in crate::plan) indexed: BTreeSet<usize>,
     /// Columns that a correlated subquery equates with the outer query's, which are given as SQL.
     pub(in crate::plan) lookups: Vec<(usize, String)>,
+    /// Columns that had no affinity on SQLite, and meet one that has. A table cannot have such a column.
+    pub(super) without_affinity: BTreeSet<usize>,
     pub(in crate::plan) has_partials: bool,
     /// It has the partial groups of a whole FROM clause.
     pub(in crate::plan) is_groups: bool,
@@ -73,6 +75,7 @@ impl Part {
             types: Vec::new(),
             indexed: BTreeSet::new(),
             lookups: Vec::new(),
+            without_affinity: BTreeSet::new(),
             has_partials: false,
             is_groups: false,
             is_one_row_each: false,
@@ -106,10 +109,24 @@ impl Part {
 
     pub(super) fn supply(&self, writer: &mut Writer<'_>, batches: &[Batch]) -> Supply {
         match writer.inputs.dialect {
-            dialect if !self.is_inline(dialect) => Supply { source: self.name.clone(), cte: None },
+            dialect if !self.is_inline(dialect) => Supply { source: self.staged(batches), cte: None },
             Dialect::Postgres => self.hashed(writer, batches).unwrap_or_else(|| self.unnested(writer, batches)),
             _ => self.derived(writer.inputs.dialect, self.literal_rows(writer, batches)),
         }
+    }
+
+    /// A `+` takes a column's affinity away, and its index too. Only numbers compare differently for it.
+    fn staged(&self, batches: &[Batch]) -> String {
+        let has_numbers = |column: &&usize| {
+            let mut cells = batches.iter().flat_map(Batch::rows).map(|row| row.get(**column));
+            cells.any(|cell| matches!(cell, Cell::Int(_) | Cell::Double(_)))
+        };
+        let freed: Vec<&usize> = self.without_affinity.iter().filter(has_numbers).collect();
+        if freed.is_empty() {
+            return self.name.clone();
+        }
+        let column = |at| format!("{}{}", if freed.contains(&&at) { "+" } else { "" }, column_name(at));
+        format!("(SELECT {} FROM {})", select_list((0..self.types.len()).map(column)), self.name)
     }
 
     /// With no rows, for a shard to describe.

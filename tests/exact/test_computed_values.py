@@ -1,0 +1,70 @@
+"""A value that the shards work out must compare as it would in place, though it is gathered into a column."""
+
+import pytest
+
+from .cluster import assert_exact, assert_exact_but_for_ties
+
+WORDS = {"sqlite": "text COLLATE NOCASE", "mysql": "varchar(9) CHARSET utf8mb4 COLLATE utf8mb4_unicode_ci"}
+MIXED = {
+    "mysql": [
+        "SELECT concat(word, date_format(day, ' %Y')), count(*) FROM tags GROUP BY word, date_format(day, ' %Y')",
+        "SELECT count(DISTINCT concat(k, word)) FROM tags JOIN (SELECT id, 'x' AS k FROM orders) d USING (id)",
+        "SELECT t.id, d.id FROM tags t JOIN (SELECT id, 'ab' AS k FROM orders UNION ALL SELECT id, 'z' FROM items) d "
+        "ON d.k = t.word AND d.id < 3",
+        "SELECT id FROM customers WHERE name IN (SELECT DISTINCT upper(name) COLLATE utf8mb4_general_ci FROM notes)",
+        "SELECT concat(max(word), max(monthname(day))) FROM tags GROUP BY id % 4",
+        "SELECT id FROM products WHERE name < (SELECT max(word) FROM tags)",
+        "SELECT word FROM tags WHERE id < 2 UNION SELECT IF(id > 9, 'AB', 'q') FROM orders GROUP BY 1",
+    ],
+    "sqlite": [
+        "SELECT id FROM tags WHERE code IN (SELECT max(qty) FROM items GROUP BY order_id)",
+        "SELECT t.id, g.id FROM tags t LEFT JOIN (SELECT id, coalesce(qty, 0) AS m FROM items) g ON g.m = t.code",
+        "SELECT t.id FROM tags t JOIN (SELECT qty + 0 AS m FROM items ORDER BY id LIMIT 9) g ON g.m = t.code",
+        "SELECT t.id FROM tags t JOIN (SELECT qty + 0 AS m FROM items) g ON g.m = CAST(t.id AS text)",
+        "SELECT lower(code), lower(word) FROM tags GROUP BY lower(code), word HAVING lower(code) = word",
+        "SELECT id FROM tags WHERE code IN (SELECT DISTINCT upper(nick) COLLATE NOCASE FROM visits)",
+    ],
+}
+# With room for 25 rows, these pass only if the shards do the grouping.
+APART = {
+    "mysql": [
+        """SELECT monthname(placed), status, sum(count(*)) OVER (PARTITION BY status ORDER BY monthname(placed))
+            FROM orders GROUP BY 1, 2 ORDER BY 1, 2""",
+        """SELECT concat(status, ': ', count(*)), monthname(placed) AS m FROM orders GROUP BY status, m
+            HAVING status <> 'new' AND m <> 'May' ORDER BY 1, 2""",
+    ],
+    "sqlite": [
+        """SELECT p.id, n FROM products p JOIN (SELECT lower(status) AS k, count(*) AS n FROM orders GROUP BY 1) g
+            ON g.k < p.name ORDER BY 1, 2""",
+        "SELECT lower(status) || count(*) FROM orders GROUP BY status COLLATE NOCASE ORDER BY 1",
+    ],
+}
+
+
+def cases(queries):
+    return pytest.mark.parametrize(("engine", "sql"), [(engine, sql) for engine in queries for sql in queries[engine]])
+
+
+@pytest.fixture(scope="module")
+def tagged():
+    return set()
+
+
+@pytest.fixture
+def tags(cluster, tagged):
+    if cluster not in tagged:
+        cluster.run(f"CREATE TABLE tags (id int PRIMARY KEY, code varchar(9), word {WORDS[cluster.engine]}, day date)")
+        codes, words = ["1", "ab", "3", "AB", "cd"], ["ab", "AB", "cd", "Z"]
+        cluster.insert("tags", ((n, f"{n}, '{codes[n % 5]}', '{words[n % 4]}', '2024-01-01'") for n in range(20)))
+        tagged.add(cluster)
+    return cluster
+
+
+@cases(MIXED)
+def test_a_computed_value_yields_to_a_column(tags, client, sql):
+    assert_exact_but_for_ties(tags, client, sql, ["1"])
+
+
+@cases(APART)
+def test_values_that_do_not_meet_are_still_grouped_on_the_shards(cluster, frugal, sql):
+    assert_exact(cluster, frugal, sql)
