@@ -70,6 +70,13 @@ pub(super) fn enclosed(expr: &Expr) -> Expr {
     }
 }
 
+/// What is cast, if it is cast to a type of text.
+pub(super) fn cast_to_text(expr: &Expr) -> Option<&Expr> {
+    let Expr::Cast { expr, data_type, .. } = expr else { return None };
+    let name = data_type.to_string().to_uppercase();
+    ["CHAR", "CLOB", "TEXT"].iter().any(|word| name.contains(word)).then(|| unnested(expr))
+}
+
 pub(super) fn ordinal(index: usize) -> Expr {
     Expr::value(Value::Number((index + 1).to_string(), false))
 }

@@ -84,7 +84,9 @@ impl Context<'_> {
             let given = [order, added].concat();
             let fixed = dependencies.closure(&given);
             match &distinct {
-                Some(exprs) => exprs.iter().filter(|expr| !self.is_settled(select, expr, &given, &fixed)).count(),
+                // A ROLLUP makes any value NULL, whatever else its row shows.
+                Some(exprs) if has_sets => exprs.iter().filter(|expr| !given.contains(expr)).count(),
+                Some(exprs) => exprs.iter().filter(|expr| !self.is_settled(expr, &given, &fixed)).count(),
                 None => dependencies.leaves.iter().filter(|leaf| !fixed.relations.contains(&leaf.id)).count(),
             }
         };
@@ -118,15 +120,13 @@ impl Context<'_> {
 
     /// Whether rows that agree in `given` agree in `expr` too.
     pub fn is_fixed_by(&self, select: &Select, expr: &Expr, given: &[Expr], reach: Reach) -> bool {
-        self.is_settled(select, expr, given, &self.dependencies(select, reach, false).closure(given))
+        given.contains(expr)
+            || (!clauses::grouping(select).1
+                && self.is_settled(expr, given, &self.dependencies(select, reach, false).closure(given)))
     }
 
     /// Two strings may be equal and still differ to a function, so only a whole fixed row fixes an expression.
-    fn is_settled(&self, select: &Select, expr: &Expr, given: &[Expr], fixed: &Fixed) -> bool {
-        // A ROLLUP makes any value NULL, whatever else its row shows.
-        if clauses::grouping(select).1 {
-            return given.contains(expr);
-        }
+    fn is_settled(&self, expr: &Expr, given: &[Expr], fixed: &Fixed) -> bool {
         let looks_further = |expr: &Expr, _| matches!(expr, Expr::Function(call) if call.over.is_some() || self.function(&call.name).is_some_and(|f| f.aggregate || f.returns_set));
         given.contains(expr)
             || Col::of(expr).is_some_and(|col| fixed.has(&col))

@@ -118,8 +118,8 @@ pub(crate) struct Type {
     pub direct: bool,
     /// MariaDB sends it as text, but its JSON functions nest it where they would quote other text.
     pub is_json_text: bool,
-    /// MySQL's text that would yield to a column's collation, as a literal does, or overrule it.
-    pub is_unlike_a_column: bool,
+    /// How much its collation counts beside a column's on MySQL: less for a literal, more with COLLATE.
+    pub collation_weight: std::cmp::Ordering,
     pub wire: Wire,
 }
 
@@ -132,7 +132,7 @@ impl Type {
             sorting,
             direct: true,
             is_json_text: false,
-            is_unlike_a_column: false,
+            collation_weight: std::cmp::Ordering::Equal,
             wire: Wire::default(),
         }
     }

@@ -21,21 +21,34 @@ MIXED = {
         "SELECT t.id, g.id FROM tags t LEFT JOIN (SELECT id, coalesce(qty, 0) AS m FROM items) g ON g.m = t.code",
         "SELECT t.id FROM tags t JOIN (SELECT qty + 0 AS m FROM items ORDER BY id LIMIT 9) g ON g.m = t.code",
         "SELECT t.id FROM tags t JOIN (SELECT qty + 0 AS m FROM items) g ON g.m = CAST(t.id AS text)",
+        "SELECT qty + 1 AS k, count(*) FROM items GROUP BY 1 HAVING k = CAST(2 AS text)",
+        """WITH RECURSIVE r (x) AS (SELECT code FROM tags WHERE id = 0 UNION SELECT x FROM r)
+            SELECT * FROM r JOIN (SELECT qty + 1 AS k, count(*) AS n FROM items GROUP BY 1) t ON t.k = r.x""",
         "SELECT lower(code), lower(word) FROM tags GROUP BY lower(code), word HAVING lower(code) = word",
         "SELECT id FROM tags WHERE code IN (SELECT DISTINCT upper(nick) COLLATE NOCASE FROM visits)",
     ],
 }
 # With room for 25 rows, these pass only if the shards do the grouping.
 APART = {
+    "postgres": [
+        """SELECT date_trunc('month', placed)::date, coalesce(placed::text, 'all'), grouping(placed), count(*)
+            FROM orders GROUP BY ROLLUP (date_trunc('month', placed)::date, placed) ORDER BY 1, 2""",
+    ],
     "mysql": [
         """SELECT monthname(placed), status, sum(count(*)) OVER (PARTITION BY status ORDER BY monthname(placed))
             FROM orders GROUP BY 1, 2 ORDER BY 1, 2""",
         """SELECT concat(status, ': ', count(*)), monthname(placed) AS m FROM orders GROUP BY status, m
             HAVING status <> 'new' AND m <> 'May' ORDER BY 1, 2""",
+        """SELECT status, count(*) FROM orders GROUP BY 1
+            UNION ALL SELECT monthname(placed), count(*) FROM orders GROUP BY 1 ORDER BY 1""",
+        "SELECT json_object('who', lower(nick), 'n', max(hex(score))) FROM visits GROUP BY nick ORDER BY nick",
+        "SELECT ifnull(placed, 'all'), count(*) FROM orders GROUP BY month(placed), placed WITH ROLLUP",
     ],
     "sqlite": [
         """SELECT p.id, n FROM products p JOIN (SELECT lower(status) AS k, count(*) AS n FROM orders GROUP BY 1) g
             ON g.k < p.name ORDER BY 1, 2""",
+        "SELECT CASE nick WHEN 'ab' THEN max(score) ELSE min(score) END FROM visits GROUP BY nick ORDER BY nick",
+        "SELECT max(nick) FROM visits UNION ALL SELECT max(status) FROM orders ORDER BY 1",
         "SELECT lower(status) || count(*) FROM orders GROUP BY status COLLATE NOCASE ORDER BY 1",
     ],
 }

@@ -375,6 +375,7 @@ def test_nesting_does_not_multiply_the_work_of_planning(cluster, client):
     steps = [f"c{n + 1} AS (SELECT c.id FROM customers c LEFT JOIN c{n} p ON p.id = c.id)" for n in range(30)]
     chain = ", ".join(["c0 AS (SELECT id FROM customers)", *steps])
     assert_exact(cluster, client, f"WITH {chain} SELECT * FROM c30 ORDER BY 1")
+    assert "cube" in refusal(client, f"SELECT {'cube(' * 40}id{')' * 40} FROM orders")
 
 
 def test_parameters_reach_every_part(cluster, client):

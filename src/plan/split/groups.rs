@@ -14,7 +14,7 @@ use super::{Splitter, part_table};
 use crate::plan::clauses;
 use crate::plan::context::Context;
 use crate::plan::spread::Term;
-use crate::plan::tree::{self, Col, unnested};
+use crate::plan::tree::{self, Col, cast_to_text, unnested};
 use crate::sql::Dialect;
 
 impl Splitter<'_, '_> {
@@ -98,8 +98,20 @@ fn may_respell_a_key(context: &Context<'_>, select: &Select, keys: &[Expr]) -> b
     let outermost: Vec<&Expr> = keys.iter().filter(|key| !is_inside_another(key)).collect();
     let others = clauses::after_where(select).into_iter().filter(|expr| !keys.contains(unnested(expr)));
     let mut others: Vec<Expr> = others.cloned().collect();
+    let is_named = |expr: &Expr, names: &[&str]| matches!(expr, Expr::Function(call) if names.contains(&context.function_name(&call.name).as_str()));
+    // `coalesce(key::text, 'all')` labels the totals, and spells no key unless some key has such parts itself.
+    let is_filling = |expr: &Expr| is_named(expr, &["coalesce", "ifnull"]);
+    let may_label = !tree::any(&computed, |part, _| is_filling(part) || cast_to_text(part).is_some());
+    let is_plain = |arg: &Expr| matches!(arg, Expr::Value(_)) || keys.contains(cast_to_text(arg).unwrap_or(arg));
     tree::rewrite(&mut others, |expr, _| {
-        if outermost.contains(&&*expr) || matches!(expr, Expr::Function(call) if context.is_aggregate(call)) {
+        let is_label = may_label
+            && is_filling(expr)
+            && matches!(&*expr, Expr::Function(call) if clauses::arguments(call).into_iter().all(is_plain));
+        if is_label
+            || outermost.contains(&&*expr)
+            || is_named(expr, &["grouping"])
+            || aggregate(context, expr).is_some()
+        {
             *expr = tree::verbatim("");
         }
     });

@@ -11,7 +11,20 @@ use super::Splitter;
 use crate::plan::clauses;
 use crate::plan::tree::{self, Col};
 use crate::plan::write::{Meeting, Operand};
-use crate::sql::Dialect;
+use crate::sql::{Dialect, column_name};
+
+/// These quote their arguments, and compare none.
+const JSON_BUILDERS: [&str; 4] = ["json_object", "json_array", "json_objectagg", "json_arrayagg"];
+
+/// Where a value may get its collation or affinity from.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Source {
+    Column(Col),
+    CastToText,
+}
+
+/// The sources of the columns of derived tables and recursive CTEs.
+type Lineage = HashMap<Col, Vec<Source>>;
 
 impl Splitter<'_, '_> {
     /// Those in which a value that the shards worked out takes part.
@@ -19,7 +32,7 @@ impl Splitter<'_, '_> {
         if self.context.dialect == Dialect::Postgres {
             return Vec::new();
         }
-        let (mut met, mut reduced, mut cut_out) = (Vec::new(), query.clone(), Vec::new());
+        let (mut met, mut reduced, mut pieces) = (Vec::new(), query.clone(), Vec::new());
         tree::rewrite_upwards(&mut reduced, |expr, _| {
             if let Expr::Function(Function { over, filter, args, .. }) = expr {
                 (*over, *filter) = (None, None);
@@ -27,69 +40,124 @@ impl Splitter<'_, '_> {
                     list.clauses.clear();
                 }
             }
-            if self.brings_together(expr) {
-                met.push(sources(expr));
-            }
+            met.extend(self.brought_together(expr));
             if !self.passes_on(expr) {
-                cut_out.push(std::mem::replace(expr, tree::verbatim("")));
+                pieces.push(std::mem::replace(expr, tree::verbatim("")));
             }
         });
-        cut_out.push(Expr::Subquery(Box::new(reduced)));
-        // The branches of a set operation meet in its columns.
-        tree::queries(&cut_out, |query| {
-            met.extend(output_sources(&query.body).into_iter().filter(|_| query.body.as_select().is_none()))
-        });
-        let mut derived = HashMap::new();
-        tree::factors(&cut_out, |factor| {
-            if let (TableFactor::Derived { subquery, .. }, Some(id)) = (factor, tree::relation_id(factor)) {
-                let columns = clauses::output_aliases(&subquery.body).into_iter().map(|name| Col::new(&id, &name));
-                derived.extend(columns.zip(output_sources(&subquery.body)));
+        pieces.push(Expr::Subquery(Box::new(reduced)));
+        let lineage = self.lineage(&pieces);
+        // The branches of a set operation meet in its columns. SQLite looks no further than a first one that is a column.
+        let is_open = |sources: &Vec<Source>| {
+            self.context.dialect == Dialect::MySql
+                || self.operands(sources.iter().take(1).cloned().collect(), &lineage).iter().any(Operand::is_computed)
+        };
+        tree::queries(&pieces, |query| {
+            if query.body.as_select().is_none() {
+                met.extend(self.output_sources(&query.body).into_iter().filter(is_open));
             }
         });
-        let meetings = met.into_iter().map(|columns| self.operands(columns, &derived));
+        let meetings = met.into_iter().map(|sources| self.operands(sources, &lineage));
         let matters = |meeting: &Meeting| meeting.len() > 1 && meeting.iter().any(Operand::is_computed);
         meetings.filter(matters).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// Whether the engine chooses one collation, or affinity, for the expression's operands.
-    fn brings_together(&self, expr: &Expr) -> bool {
+    /// The operands for which the engine chooses one collation, or affinity.
+    fn brought_together(&self, expr: &Expr) -> Option<Vec<Source>> {
         use BinaryOperator::*;
         let is_mysql = self.context.dialect == Dialect::MySql;
-        match expr {
+        let brings_all = match expr {
             Expr::BinaryOp { op, .. } => !matches!(op, And | Or | StringConcat),
-            Expr::Function(call) => {
-                is_mysql || matches!(self.context.function_name(&call.name).as_str(), "min" | "max" | "nullif")
+            Expr::Function(call) => match self.context.function_name(&call.name).as_str() {
+                "min" | "max" | "nullif" => true,
+                name => is_mysql && !JSON_BUILDERS.contains(&name),
+            },
+            Expr::Case { operand, conditions, .. } if !is_mysql => {
+                let compared = conditions.iter().map(|when| &when.condition).chain([operand.as_deref()?]);
+                return Some(compared.flat_map(|expr| self.sources(expr)).collect());
             }
-            Expr::Case { operand, .. } => is_mysql || operand.is_some(),
-            Expr::CompoundIdentifier(_) | Expr::Nested(_) | Expr::Tuple(_) => false,
+            Expr::CompoundIdentifier(_) | Expr::Nested(_) | Expr::Tuple(_) | Expr::Cast { .. } => false,
             Expr::Subquery(_) | Expr::Exists { .. } => false,
             _ => true,
-        }
+        };
+        brings_all.then(|| self.sources(expr))
     }
 
     /// Whether its result may have an operand's collation or affinity.
     fn passes_on(&self, expr: &Expr) -> bool {
+        let is_mysql = self.context.dialect == Dialect::MySql;
         match expr {
             Expr::CompoundIdentifier(_) | Expr::Value(_) | Expr::Nested(_) | Expr::Tuple(_) | Expr::Subquery(_) => true,
             Expr::Cast { .. } | Expr::Collate { .. } | Expr::UnaryOp { op: UnaryOperator::Plus, .. } => true,
-            Expr::Function(_) | Expr::Case { .. } | Expr::Substring { .. } | Expr::Trim { .. } => {
-                self.context.dialect == Dialect::MySql
+            Expr::Function(call) => {
+                is_mysql && !JSON_BUILDERS.contains(&self.context.function_name(&call.name).as_str())
             }
+            Expr::Case { .. } | Expr::Substring { .. } | Expr::Trim { .. } => is_mysql,
             _ => false,
         }
     }
 
-    fn operands(&self, mut open: Vec<Col>, derived: &HashMap<Col, Vec<Col>>) -> Meeting {
-        let mut seen = BTreeSet::new();
-        while let Some(col) = open.pop() {
-            let inner = derived.get(&col);
-            open.extend(inner.filter(|_| !seen.contains(&col)).into_iter().flatten().cloned());
-            seen.insert(col);
-        }
-        seen.iter().filter_map(|col| self.operand(col)).collect()
+    fn sources(&self, expr: &Expr) -> Vec<Source> {
+        let source = |expr: &Expr| match (Col::of(expr), self.context.dialect) {
+            (Some(col), _) => Some(Source::Column(col)),
+            (None, Dialect::MySql) => extreme_of(expr).map(Source::Column),
+            (None, _) => tree::cast_to_text(expr).map(|_| Source::CastToText),
+        };
+        let mut found = Vec::new();
+        tree::walk(expr, |expr, depth| found.extend(source(expr).filter(|_| depth == 0)));
+        tree::subqueries(expr, |query| found.extend(self.output_sources(&query.body).into_iter().flatten()));
+        found
     }
 
-    fn operand(&self, col: &Col) -> Option<Operand> {
+    fn output_sources(&self, body: &SetExpr) -> Vec<Vec<Source>> {
+        match body {
+            SetExpr::Select(select) => clauses::outputs(select).into_iter().map(|expr| self.sources(expr)).collect(),
+            SetExpr::Query(query) => self.output_sources(&query.body),
+            SetExpr::SetOperation { left, right, .. } => {
+                let pairs = self.output_sources(left).into_iter().zip(self.output_sources(right));
+                pairs.map(|(first, second)| [first, second].concat()).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn lineage(&self, node: &impl Visit) -> Lineage {
+        let (mut lineage, mut ctes) = (Lineage::new(), HashMap::new());
+        tree::queries(node, |query| {
+            let defined = query.with.iter().flat_map(|with| &with.cte_tables);
+            ctes.extend(defined.map(|cte| (cte.alias.name.to_string(), self.output_sources(&cte.query.body))));
+        });
+        tree::factors(node, |factor| {
+            let (names, sources) = match factor {
+                TableFactor::Derived { subquery, .. } => {
+                    (clauses::output_aliases(&subquery.body), self.output_sources(&subquery.body))
+                }
+                TableFactor::Table { name, .. } => {
+                    let sources = ctes.get(&name.to_string()).cloned().unwrap_or_default();
+                    ((0..sources.len()).map(column_name).collect(), sources)
+                }
+                _ => return,
+            };
+            let id = tree::relation_id(factor).unwrap_or_default();
+            lineage.extend(names.iter().map(|name| Col::new(&id, name)).zip(sources));
+        });
+        lineage
+    }
+
+    fn operands(&self, mut open: Vec<Source>, lineage: &Lineage) -> Meeting {
+        let mut seen = BTreeSet::new();
+        while let Some(source) = open.pop() {
+            if let (true, Source::Column(col)) = (seen.insert(source.clone()), &source) {
+                open.extend(lineage.get(col).into_iter().flatten().cloned());
+            }
+        }
+        seen.iter().filter_map(|source| self.operand(source)).collect()
+    }
+
+    fn operand(&self, source: &Source) -> Option<Operand> {
+        let Source::Column(col) = source else {
+            return Some(Operand::Stored { type_name: "TEXT".to_owned(), collation: String::new() });
+        };
         let relation = self.context.relations.get(&col.relation)?;
         let column = relation.fields.iter().position(|field| field.sql == col.name)?;
         Some(match self.parts.iter().position(|part| part.name == col.relation) {
@@ -99,25 +167,6 @@ impl Splitter<'_, '_> {
                 Operand::Stored { type_name: stored.type_name.clone(), collation: stored.collation.clone() }
             }
         })
-    }
-}
-
-/// The columns that an expression's value comes from.
-fn sources(expr: &Expr) -> Vec<Col> {
-    let mut found = Vec::new();
-    tree::walk(expr, |expr, depth| found.extend(Col::of(expr).or_else(|| extreme_of(expr)).filter(|_| depth == 0)));
-    tree::subqueries(expr, |query| found.extend(output_sources(&query.body).into_iter().flatten()));
-    found
-}
-
-fn output_sources(body: &SetExpr) -> Vec<Vec<Col>> {
-    match body {
-        SetExpr::Select(select) => clauses::outputs(select).into_iter().map(sources).collect(),
-        SetExpr::Query(query) => output_sources(&query.body),
-        SetExpr::SetOperation { left, right, .. } => {
-            output_sources(left).into_iter().zip(output_sources(right)).map(|(a, b)| [a, b].concat()).collect()
-        }
-        _ => Vec::new(),
     }
 }
 

@@ -73,7 +73,8 @@ fn replacement(dialect: Dialect, before: &Token, rest: &[Token]) -> Option<(usiz
         _ if dialect == Dialect::MySql => on_mysql(before, rest),
         [word, Token::LParen, inside @ ..] if dialect == Dialect::Postgres && opens_sets(before, word) => {
             let sets = &inside[..closing(inside)?];
-            let enclosed = enclosed_sets(&respelled(dialect, sets), is(word, "sets"))?;
+            let inner = respelled(dialect, sets);
+            let enclosed = enclosed_sets(&inner, is(word, "sets")).unwrap_or(inner);
             Some((sets.len() + 2, [&rest[..2], &enclosed].concat()))
         }
         [test, next @ ..] if is(test, "isnull") && !is(before, "as") && next.first() != Some(&Token::LParen) => {

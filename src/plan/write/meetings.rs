@@ -1,5 +1,6 @@
 //! Keeps a value that the shards worked out from comparing differently once it is a gathered column.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use super::Finish;
@@ -17,7 +18,7 @@ pub(in crate::plan) enum Operand {
         column: usize,
         is_computed: bool,
     },
-    /// A column of a table that the finishing shard has.
+    /// A column of a table that the finishing shard has, or a cast.
     Stored {
         type_name: String,
         collation: String,
@@ -36,21 +37,28 @@ impl Finish {
     pub fn settle_meetings(&mut self, dialect: Dialect) -> Result<()> {
         for meeting in std::mem::take(&mut self.meetings) {
             let traits: Vec<(&str, &str)> = meeting.iter().map(|operand| self.traits(operand)).collect();
-            let collations: BTreeSet<&str> =
-                traits.iter().map(|(_, name)| *name).filter(|name| !name.is_empty()).collect();
-            let is_mixed = collations.len() > 1;
-            // A number may be cast to text on the way.
-            let has_affinity = traits.iter().any(|(affinity, _)| !["", "BLOB"].contains(affinity));
+            let has_text = traits.iter().any(|(affinity, _)| *affinity == "TEXT");
+            let collations: Vec<String> =
+                traits.iter().filter(|(_, name)| !name.is_empty()).map(|(_, name)| (*name).to_owned()).collect();
             for operand in meeting {
                 let Operand::Gathered { part, column, is_computed: true } = operand else { continue };
                 let part = &mut self.parts[part];
                 let ty = &part.types[column];
-                // An inline value is written with a COLLATE, which overrules every column.
-                let is_reweighed = dialect == Dialect::Sqlite || ty.is_unlike_a_column || part.is_inline(dialect);
-                if is_mixed && is_reweighed && ty.collation.is_some() {
+                let Some(own) = &ty.collation else { continue };
+                let mut others = collations.iter().filter(|other| *other != own);
+                // Of two columns, MySQL prefers the binary collation of their character set.
+                let is_own_binary = |other: &String| other.strip_suffix("_bin") == own.split('_').next();
+                let is_reweighed = match ty.collation_weight {
+                    // An inline value is written with a COLLATE, which overrules every column.
+                    _ if dialect == Dialect::Sqlite || part.is_inline(dialect) => others.next().is_some(),
+                    Ordering::Greater => others.next().is_some(),
+                    Ordering::Less => !others.all(is_own_binary),
+                    Ordering::Equal => false,
+                };
+                if is_reweighed {
                     fail!(Unsupported, "Riffle cannot split this query, which mixes collations in an expression");
                 }
-                if dialect == Dialect::Sqlite && has_affinity && ty.cast.is_empty() {
+                if dialect == Dialect::Sqlite && has_text && ty.cast.is_empty() {
                     part.without_affinity.insert(column);
                 }
             }

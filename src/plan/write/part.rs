@@ -20,7 +20,7 @@ pub(crate) struct Part {
     pub(in crate::plan) indexed: BTreeSet<usize>,
     /// Columns that a correlated subquery equates with the outer query's, which are given as SQL.
     pub(in crate::plan) lookups: Vec<(usize, String)>,
-    /// Columns that had no affinity on SQLite, and meet one that has. A table cannot have such a column.
+    /// Columns that had no affinity on SQLite, and are compared with text. A table cannot have such a column.
     pub(super) without_affinity: BTreeSet<usize>,
     pub(in crate::plan) has_partials: bool,
     /// It has the partial groups of a whole FROM clause.

@@ -86,7 +86,7 @@ pub(super) async fn describe_values(link: &mut Link, shape: &Statement) -> Resul
         let ty = &mut types[index];
         ty.is_json_text = row.flag(4 * place + 3);
         let coercibility = row.get(4 * place + 2).integer();
-        ty.is_unlike_a_column = coercibility != Some(AS_A_COLUMN);
+        ty.collation_weight = Some(AS_A_COLUMN).cmp(&coercibility);
         let is_disguised = link.is_mariadb && coercibility == Some(NOT_REALLY_TEXT);
         match [(36, "UUID"), (39, "INET6"), (15, "INET4")]
             .iter()

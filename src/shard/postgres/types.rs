@@ -120,7 +120,7 @@ fn read(ty: &PgType, modifier: i32, row: Row<'_>) -> Type {
         sorting,
         direct: kind.is_some(),
         is_json_text: false,
-        is_unlike_a_column: false,
+        collation_weight: std::cmp::Ordering::Equal,
         wire: Wire {
             oid: ty.oid(),
             modifier,
