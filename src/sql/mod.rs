@@ -118,8 +118,8 @@ pub(crate) struct Type {
     pub direct: bool,
     /// MariaDB sends it as text, but its JSON functions nest it where they would quote other text.
     pub is_json_text: bool,
-    /// How much its collation counts beside a column's on MySQL: less for a literal, more with COLLATE.
-    pub collation_weight: std::cmp::Ordering,
+    /// Its collation comes from a COLLATE, and so overrules a column's on MySQL.
+    pub has_explicit_collation: bool,
     pub wire: Wire,
 }
 
@@ -132,7 +132,7 @@ impl Type {
             sorting,
             direct: true,
             is_json_text: false,
-            collation_weight: std::cmp::Ordering::Equal,
+            has_explicit_collation: false,
             wire: Wire::default(),
         }
     }

@@ -1,6 +1,5 @@
 //! Keeps a value that the shards worked out from comparing differently once it is a gathered column.
 
-use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use super::Finish;
@@ -45,17 +44,12 @@ impl Finish {
                 let part = &mut self.parts[part];
                 let ty = &part.types[column];
                 let Some(own) = &ty.collation else { continue };
-                let mut others = collations.iter().filter(|other| *other != own);
-                // Of two columns, MySQL prefers the binary collation of their character set.
-                let is_own_binary = |other: &String| other.strip_suffix("_bin") == own.split('_').next();
-                let is_reweighed = match ty.collation_weight {
-                    // An inline value is written with a COLLATE, which overrules every column.
-                    _ if dialect == Dialect::Sqlite || part.is_inline(dialect) => others.next().is_some(),
-                    Ordering::Greater => others.next().is_some(),
-                    Ordering::Less => !others.all(is_own_binary),
-                    Ordering::Equal => false,
-                };
-                if is_reweighed {
+                // Of two columns, MySQL prefers the binary collation of their character set, as it would have done anyway.
+                // An inline value is no column, but has a COLLATE. Nothing else is safe, because a stored `max` of
+                // literals claims a column's coercibility.
+                let may_yield = dialect == Dialect::MySql && !ty.has_explicit_collation && !part.is_inline(dialect);
+                let still_wins = |other: &String| may_yield && other.strip_suffix("_bin") == own.split('_').next();
+                if !collations.iter().all(|other| other == own || still_wins(other)) {
                     fail!(Unsupported, "Riffle cannot split this query, which mixes collations in an expression");
                 }
                 if dialect == Dialect::Sqlite && has_text && ty.cast.is_empty() {

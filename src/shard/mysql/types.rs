@@ -13,8 +13,8 @@ use crate::sql::{Sorting, Statement, Type, column_name};
 const BINARY_CHARSET: u16 = 63;
 /// The connection's character set takes up to this many bytes for a character.
 const BYTES_PER_CHAR: u32 = 4;
-/// What COERCIBILITY gives for a column, and for a value that is shown as text but is not.
-const AS_A_COLUMN: i64 = 2;
+/// What COERCIBILITY gives for text with a COLLATE, and for a value that is shown as text but is not.
+const EXPLICIT: i64 = 0;
 const NOT_REALLY_TEXT: i64 = 5;
 
 pub(super) fn of_column(column: &WireColumn) -> Type {
@@ -86,7 +86,7 @@ pub(super) async fn describe_values(link: &mut Link, shape: &Statement) -> Resul
         let ty = &mut types[index];
         ty.is_json_text = row.flag(4 * place + 3);
         let coercibility = row.get(4 * place + 2).integer();
-        ty.collation_weight = Some(AS_A_COLUMN).cmp(&coercibility);
+        ty.has_explicit_collation = coercibility == Some(EXPLICIT);
         let is_disguised = link.is_mariadb && coercibility == Some(NOT_REALLY_TEXT);
         match [(36, "UUID"), (39, "INET6"), (15, "INET4")]
             .iter()

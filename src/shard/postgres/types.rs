@@ -120,7 +120,7 @@ fn read(ty: &PgType, modifier: i32, row: Row<'_>) -> Type {
         sorting,
         direct: kind.is_some(),
         is_json_text: false,
-        collation_weight: std::cmp::Ordering::Equal,
+        has_explicit_collation: false,
         wire: Wire {
             oid: ty.oid(),
             modifier,
