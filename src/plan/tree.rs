@@ -14,7 +14,7 @@ pub(super) use super::visit::{
     factors, queries, rewrite, rewrite_selects, rewrite_subqueries, rewrite_upwards, selects, subqueries, walk,
 };
 use super::write::marker;
-use crate::sql::{Dialect, Name};
+use crate::sql::{Dialect, Name, affinity};
 
 /// A column of a relation. Both names are already quoted, and the name `*` stands for the whole row.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -70,11 +70,10 @@ pub(super) fn enclosed(expr: &Expr) -> Expr {
     }
 }
 
-/// What is cast, if it is cast to a type of text.
+/// What is cast, if it is cast to a type of text. SQLite's rule fits the other engines' names too.
 pub(super) fn cast_to_text(expr: &Expr) -> Option<&Expr> {
     let Expr::Cast { expr, data_type, .. } = expr else { return None };
-    let name = data_type.to_string().to_uppercase();
-    ["CHAR", "CLOB", "TEXT"].iter().any(|word| name.contains(word)).then(|| unnested(expr))
+    (affinity(&data_type.to_string()) == "TEXT").then(|| unnested(expr))
 }
 
 pub(super) fn ordinal(index: usize) -> Expr {

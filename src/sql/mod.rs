@@ -186,6 +186,19 @@ pub(crate) fn column_name(index: usize) -> String {
     format!("riffle_{index}")
 }
 
+/// SQLite's rule, from "Datatypes In SQLite", section 3.1.
+pub(crate) fn affinity(declared: &str) -> &'static str {
+    let declared = declared.to_ascii_uppercase();
+    let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
+    match () {
+        () if has(&["INT"]) => "INTEGER",
+        () if has(&["CHAR", "CLOB", "TEXT"]) => "TEXT",
+        () if has(&["BLOB"]) || declared.is_empty() => "BLOB",
+        () if has(&["REAL", "FLOA", "DOUB"]) => "REAL",
+        () => "NUMERIC",
+    }
+}
+
 /// Writes PostgreSQL's literal for a one-dimensional array.
 pub(crate) fn array_literal<'a>(cells: impl Iterator<Item = crate::row::Cell<'a>>) -> Bound {
     let (mut out, mut text) = (vec![b'{'], Vec::new());

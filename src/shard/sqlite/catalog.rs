@@ -2,12 +2,11 @@
 
 use rusqlite::Connection as Database;
 
-use super::types::affinity;
 use super::{failure, query};
 use crate::Result;
 use crate::row::{Batch, Value};
 use crate::shard::Server;
-use crate::sql::{Catalog, Function, Name, Names, Statement, Table, TableColumn, TableKind, Volatility};
+use crate::sql::{Catalog, Function, Name, Names, Statement, Table, TableColumn, TableKind, Volatility, affinity};
 
 const ROWID_NAMES: [&str; 3] = ["_rowid_", "rowid", "oid"];
 

@@ -8,7 +8,7 @@ use super::{cell, failure, params, query};
 use crate::Result;
 use crate::error::fail;
 use crate::row::{Cell, Column, Compare, Kind};
-use crate::sql::{Sorting, Statement, Type, column_name};
+use crate::sql::{Sorting, Statement, Type, affinity, column_name};
 
 const DIGEST_BYTES: usize = 16;
 
@@ -29,19 +29,6 @@ pub(super) fn describe(database: &Database, text: &str) -> Result<Vec<Type>> {
         Type::new(Column::new(column.name(), kind, declared), Sorting::Broker(Compare::Plain))
     };
     Ok(prepared.columns().map(described).collect())
-}
-
-/// SQLite's rule, from "Datatypes In SQLite", section 3.1.
-pub(super) fn affinity(declared: &str) -> &'static str {
-    let declared = declared.to_ascii_uppercase();
-    let has = |words: &[&str]| words.iter().any(|word| declared.contains(word));
-    match () {
-        () if has(&["INT"]) => "INTEGER",
-        () if has(&["CHAR", "CLOB", "TEXT"]) => "TEXT",
-        () if has(&["BLOB"]) || declared.is_empty() => "BLOB",
-        () if has(&["REAL", "FLOA", "DOUB"]) => "REAL",
-        () => "NUMERIC",
-    }
 }
 
 pub(super) fn describe_values(database: &Database, shape: &Statement) -> Result<Vec<Type>> {
