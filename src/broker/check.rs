@@ -127,14 +127,14 @@ impl Broker {
             let (text, layout) = (Text::read(self.dialect(), select_all, self.0.limits)?, &self.0.layout);
             let snapshot =
                 Snapshot::open(self, &(0..self.shards().len()).collect::<Vec<_>>(), self.plain_opening()).await;
-            let schema = Schema::load(&snapshot, &text, text.names()).await?;
+            let schema = Schema::load(&snapshot, &text, crate::plan::names(&text)).await?;
             snapshot.close().await;
             for table in schema.catalog.tables.values() {
                 unmet.retain(|name| !layout.names_for(table).any(|met| met == *name));
-                layout.pins(table)?;
+                layout.distribution_columns(table)?;
             }
             let problems = schema.differences.into_iter().map(|(_, difference)| Finding::Problem(difference));
-            Ok(problems.chain(schema.lost_constraints.into_iter().map(Finding::Warning)).collect())
+            Ok(problems.chain(schema.warnings.into_iter().map(Finding::Warning)).collect())
         };
         compare.await.unwrap_or_else(|error: crate::Error| vec![Finding::Problem(error.to_string())])
     }

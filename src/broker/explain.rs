@@ -9,7 +9,7 @@ use super::run::RANDOM_ROWS;
 use super::snapshot::Snapshot;
 use super::{Broker, Pace, PageRequest, Request, sink};
 use crate::page::token::Token;
-use crate::plan::{Finish, Gap, Inputs, Method, PartSource, Rows, Window};
+use crate::plan::{Coordinator, Fetch, Gap, Gather, Inputs, Method, Rows, Window};
 use crate::row::Batch;
 use crate::sql::{Access, Dialect, Volatility};
 use crate::{Result, Strategy};
@@ -23,6 +23,10 @@ pub(crate) struct Explanation {
     pub shape: &'static str,
     /// Why the query has that shape.
     pub reason: &'static str,
+    /// The planner's rules that changed the query.
+    pub rules: Vec<&'static str>,
+    /// `plain` or `last resort`, if a better plan was refused.
+    pub fallback: Option<&'static str>,
     /// The strategy that would run.
     pub strategy: String,
     pub statements: Vec<Step>,
@@ -62,6 +66,8 @@ impl Explanation {
     pub fn lines(&self) -> Vec<String> {
         let mut lines =
             vec![format!("Shape: {}, because {}", self.shape, self.reason), format!("Strategy: {}", self.strategy)];
+        lines.extend((!self.rules.is_empty()).then(|| format!("Rules: {}", self.rules.join(", "))));
+        lines.extend(self.fallback.map(|fallback| format!("Fallback: {fallback}")));
         lines.extend(self.statements.iter().map(|step| format!("On {}, {}: {}", step.runs_on, step.purpose, step.sql)));
         lines.extend(self.missing_index.iter().map(|index| format!("Missing index: {index}")));
         lines.extend(self.advice.iter().map(|advice| format!("Advice: {advice}")));
@@ -83,6 +89,8 @@ impl Broker {
         let mut found = Explanation {
             shape: plan.shape,
             reason: plan.reason,
+            rules: plan.rules.clone(),
+            fallback: prepared.attempt.fallback(),
             strategy: Strategy::Merge.to_string(),
             statements,
             missing_index: None,
@@ -99,26 +107,34 @@ impl Broker {
         };
         if let Some(scalars) = &plan.scalars {
             let whole = Window::default();
-            let statement = self.explain_parts(request, scalars, &inputs, whole, &Range::WHOLE, &mut found).await?;
+            let statement =
+                self.explain_coordinator(request, scalars, &inputs, whole, &Range::WHOLE, &mut found).await?;
             found.add("work out the subqueries that filters compare with", false, statement);
             found.strategy = Strategy::Merge.to_string();
         }
         match &plan.method {
             Method::Rows(rows) => self.explain_rows(request, rows, &inputs, window, range, &mut found).await?,
-            Method::Finish(finish) => {
-                let statement = self.explain_parts(request, finish, &inputs, window, range, &mut found).await?;
-                found.add("finish", false, statement);
-                if plan.shape == "gather" && !finish.parts.is_empty() && !finish.is_led() {
+            Method::Coordinator(coordinator) => {
+                let statement =
+                    self.explain_coordinator(request, coordinator, &inputs, window, range, &mut found).await?;
+                found.add("run the coordinator query", false, statement);
+                if plan.shape == "gather" && !coordinator.gather.fragments.is_empty() && !coordinator.gather.is_led() {
                     found.advice.push(
                         "every live page gathers the rows again; to read many pages, store the result".to_owned(),
                     );
                 }
             }
             Method::Verbatim(verbatim) => {
+                self.explain_fragments(request, &verbatim.gather, &inputs, window, range, &mut found).await?;
                 let end = window.limit.map(|limit| limit.saturating_add(window.offset));
-                let statement = match inputs.dialect {
+                let statement = match inputs.dialect() {
                     Dialect::Pinot => verbatim.select_on_pinot(&inputs, end, end.is_some(), true, u64::MAX)?,
-                    _ => verbatim.select(&inputs, &sink::reply_selection(prepared.columns.len()), end),
+                    _ => verbatim.select(
+                        &inputs,
+                        &no_rows(&verbatim.gather),
+                        &sink::reply_selection(prepared.columns.len()),
+                        end,
+                    ),
                 };
                 found.add("run the query", false, statement.text);
             }
@@ -126,34 +142,48 @@ impl Broker {
         Ok(found)
     }
 
-    /// Gives the statement that finishes the query from them.
-    async fn explain_parts(
+    /// Explains the fragments, and gives the coordinator query.
+    async fn explain_coordinator(
         &self,
         request: &Request,
-        finish: &Finish,
+        coordinator: &Coordinator,
         inputs: &Inputs,
-        mut window: Window,
+        window: Window,
         range: &Range,
         found: &mut Explanation,
     ) -> Result<String> {
-        for (number, part) in (1..).zip(&finish.parts) {
-            match &part.source {
-                PartSource::Page(rows, amounts) => {
-                    let own = amounts.window(inputs.dialect, &inputs.params)?;
-                    self.explain_rows(request, rows, inputs, own, &Range::WHOLE, found).await?;
+        self.explain_fragments(request, &coordinator.gather, inputs, window, range, found).await?;
+        let window = if coordinator.gather.is_led() { Window::default() } else { window };
+        let selection = sink::reply_selection(coordinator.output_types.len());
+        Ok(coordinator.select(inputs, &no_rows(&coordinator.gather), &selection, window).text)
+    }
+
+    async fn explain_fragments(
+        &self,
+        request: &Request,
+        gather: &Gather,
+        inputs: &Inputs,
+        window: Window,
+        range: &Range,
+        found: &mut Explanation,
+    ) -> Result<()> {
+        for (number, fragment) in (1..).zip(&gather.fragments) {
+            match &fragment.fetch {
+                Fetch::Page(rows, amounts) => {
+                    self.explain_rows(request, rows, inputs, inputs.window(amounts)?, &Range::WHOLE, found).await?
                 }
-                PartSource::Leading(rows) => {
-                    self.explain_rows(request, rows, inputs, std::mem::take(&mut window), range, found).await?;
-                }
-                PartSource::Scatter(scatter) => {
+                Fetch::Leading(rows) => self.explain_rows(request, rows, inputs, window, range, found).await?,
+                Fetch::Scatter(scatter) => {
                     let most = self.settings().number(crate::settings::keys::MAX_GATHER_ROWS) + 1;
-                    let statement = finish.scatter(part, scatter, inputs, &[], most);
-                    found.add(format!("fetch part {number}"), true, statement.text);
+                    found.add(
+                        format!("fetch fragment {number}"),
+                        true,
+                        gather.scatter(fragment, scatter, inputs, &[], most).text,
+                    );
                 }
             }
         }
-        let selection = sink::reply_selection(finish.output_types.len());
-        Ok(finish.select(inputs, &vec![&[] as &[Batch]; finish.parts.len()], &selection, window).text)
+        Ok(())
     }
 
     async fn explain_rows(
@@ -175,7 +205,7 @@ impl Broker {
         };
         let reading = rows.reading(inputs, &sink::reply_selection(rows.output_types.len()), is_reversed, false);
         let shards = if rows.is_sharded { &request.shards[..] } else { &request.shards[..1] };
-        let strategy = choose(request.strategy, rows, inputs.dialect, window.offset, shards.len());
+        let strategy = choose(request.strategy, rows, inputs.dialect(), window.offset, shards.len());
         found.strategy = strategy.to_string();
         if strategy == Strategy::Seek {
             found.add("sample keys", rows.is_sharded, reading.fences(from, 1000, 64).text);
@@ -220,4 +250,8 @@ impl Broker {
         }
         Ok(())
     }
+}
+
+fn no_rows(gather: &Gather) -> Vec<&'static [Batch]> {
+    vec![&[]; gather.fragments.len()]
 }

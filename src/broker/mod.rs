@@ -1,16 +1,18 @@
 //! The library's front, and the one module that joins plans, shards, strategies and the store.
 //!
 //! ```text
-//! Query ──▶ request ──▶ prepare ──▶ snapshot ──▶ rows | finish | verbatim ──▶ sink
+//! Query ──▶ request ──▶ prepare ──▶ snapshot ──▶ rows | coordinator ──────▶ sink
 //!           options     a cached    a session    the plan's statements        a page, a stored
 //!           and text    plan        per shard    and the strategies           result or a stream
 //! ```
 
+mod attempts;
 mod check;
+mod coordinator;
 mod explain;
-mod finish;
-mod memory;
+mod gather;
 mod page;
+mod position_cache;
 mod prepare;
 mod query;
 mod range;
@@ -69,7 +71,7 @@ struct Shared {
     admission: Arc<Semaphore>,
     schemas: Cache<Digest, Arc<schema::Schema>>,
     plans: Cache<Digest, Arc<prepare::Prepared>>,
-    memories: Cache<Digest, Arc<memory::Memory>>,
+    positions: Cache<Digest, Arc<position_cache::Slot>>,
     shares: Cache<Digest, Arc<Shares>>,
     store: Store,
     origin: Origin,
@@ -89,7 +91,8 @@ impl Broker {
         let host = settings.text(keys::BROKER_HOST).unwrap_or(host).to_owned();
         let id = settings.text(keys::BROKER_ID).map_or_else(|| format!("Broker_{host}_{port}"), str::to_owned);
         let origin = Origin { id, host, port };
-        let [plan_bytes, memory_bytes] = [keys::PLAN_CACHE_MB, keys::PAGE_MAP_MB].map(|key| settings.number(key) << 20);
+        let [plan_bytes, position_bytes] =
+            [keys::PLAN_CACHE_MB, keys::PAGE_MAP_MB].map(|key| settings.number(key) << 20);
         Ok(Self(Arc::new(Shared {
             settings: settings.clone(),
             shards,
@@ -98,8 +101,8 @@ impl Broker {
             admission: Arc::new(Semaphore::new(settings.number(keys::MAX_CONCURRENT) as usize)),
             schemas: cache(plan_bytes / 4, schema::Schema::size_bytes).build(),
             plans: cache(plan_bytes / 4 * 3, prepare::Prepared::size_bytes).time_to_live(PLAN_LIFETIME).build(),
-            memories: cache(memory_bytes / 8 * 7, memory::Memory::size_bytes).build(),
-            shares: cache(memory_bytes / 8, Shares::size_bytes).build(),
+            positions: cache(position_bytes / 8 * 7, position_cache::Slot::size_bytes).build(),
+            shares: cache(position_bytes / 8, Shares::size_bytes).build(),
             store: Store::open(settings, origin.clone()).await?,
             origin,
             background: TaskTracker::new(),

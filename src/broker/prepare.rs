@@ -2,26 +2,28 @@
 
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
 use super::schema::Schema;
 use super::snapshot::Snapshot;
-use super::types::add_types;
 use super::{Broker, Digest, Pace, Request, digest};
-use crate::plan::{self, Facts, Inputs, Plan};
+use crate::plan::{self, Attempt, Inputs, Plan};
 use crate::row::{Cell, Value};
 use crate::shard::{Opening, Session};
-use crate::sql::{Bound, Description, Dialect, Type, array_literal};
+use crate::sql::{Bound, Description, Dialect, Names, Type, array_literal};
 use crate::{ErrorKind, Result};
 
 pub(super) struct Prepared {
     pub key: Digest,
-    schema_key: Digest,
+    pub schema_key: Digest,
     pub schema: Arc<Schema>,
     pub plan: Plan,
+    pub attempt: Attempt,
     /// As one database would describe them.
     pub columns: Vec<Type>,
     /// Nothing for a parameter that only the LIMIT or OFFSET uses.
     pub param_types: Arc<[Option<Type>]>,
-    size_bytes: usize,
+    pub size_bytes: usize,
 }
 
 impl Prepared {
@@ -75,8 +77,8 @@ impl Broker {
             return Ok(prepared);
         }
         let text = request.text.clone();
-        let names = blocking(move || text.names()).await?;
-        let schema_key = digest(&(&names, &request.session, &request.shards));
+        let names = blocking(move |_| plan::names(&text)).await?;
+        let schema_key = schema_key(request, &names);
         let mut schema = self.0.schemas.get(&schema_key);
         let mut may_reconnect = true;
         loop {
@@ -127,11 +129,11 @@ impl Broker {
         Opening { timeout, settings: request.session.clone(), ..Opening::default() }
     }
 
-    async fn load_schema(&self, request: &Request, names: &crate::sql::Names) -> Result<Arc<Schema>> {
+    pub(super) async fn load_schema(&self, request: &Request, names: &Names) -> Result<Arc<Schema>> {
         // The shard's own words for a mistake are the best, and bad SQL should not cost a catalog read. This may wait
         // for a migration, which a snapshot that began before it would not show.
         if self.dialect() != Dialect::Pinot {
-            let first = Snapshot::open(self, &request.shards[..1], self.opening(request, Pace::Live)).await;
+            let first = self.first_shard(request).await;
             describe_as_written(request, &first.sessions[0]).await?;
             first.close().await;
         }
@@ -140,59 +142,18 @@ impl Broker {
         snapshot.close().await;
         Ok(Arc::new(schema))
     }
-
-    /// A refused statement ends a PostgreSQL transaction, so each plan that is tried has a session of its own.
-    async fn build(
-        &self,
-        request: &Request,
-        schema: Arc<Schema>,
-        [key, schema_key]: [Digest; 2],
-    ) -> Result<Arc<Prepared>> {
-        let open = async || Snapshot::open(self, &request.shards[..1], self.opening(request, Pace::Live)).await;
-        let mut snapshot = open().await;
-        let (mut columns, param_types) = describe_as_written(request, &snapshot.sessions[0]).await?;
-        schema.check_agreement(&request.text)?;
-        let inputs = inputs(request, param_types.clone(), schema.catalog.mariadb);
-        let mut first_refusal = None;
-        for ambition in [Some(true), Some(false), None] {
-            let (broker, text, known, described) =
-                (self.clone(), request.text.clone(), schema.clone(), columns.clone());
-            let is_sharded = request.shards.len() > 1;
-            let planned = blocking(move || {
-                let facts =
-                    Facts { catalog: &known.catalog, layout: &broker.0.layout, columns: &described, is_sharded };
-                match ambition {
-                    Some(is_ambitious) => Some(plan::plan(&text, &facts, is_ambitious)),
-                    None => facts.allows_verbatim().then(|| Ok(plan::verbatim(&text, &facts))),
-                }
-            });
-            let typed = match planned.await? {
-                Some(Ok(mut plan)) => {
-                    add_types(&mut plan, &inputs, &mut columns, &snapshot.sessions[0]).await.map(|()| plan)
-                }
-                Some(Err(error)) => Err(error),
-                None => continue,
-            };
-            snapshot.close().await;
-            match typed {
-                Ok(plan) => {
-                    let size_bytes = 8 * request.text.body.len() + 1024 * (columns.len() + param_types.len() + 4);
-                    return Ok(Arc::new(Prepared { key, schema_key, schema, plan, columns, param_types, size_bytes }));
-                }
-                Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
-                Err(error) => {
-                    tracing::debug!(%error, ?ambition, "a plan was refused");
-                    first_refusal.get_or_insert(error);
-                    snapshot = open().await;
-                }
-            }
-        }
-        Err(first_refusal.unwrap_or_else(|| ErrorKind::Internal.error("no plan was tried")))
-    }
 }
 
-async fn describe_as_written(request: &Request, session: &Session) -> Result<(Vec<Type>, Arc<[Option<Type>]>)> {
-    let (statement, used) = request.text.as_written(&inputs(request, Arc::new([]), false));
+fn schema_key(request: &Request, names: &Names) -> Digest {
+    digest(&(names, &request.session, &request.shards))
+}
+
+pub(super) async fn describe_as_written(
+    request: &Request,
+    session: &Session,
+) -> Result<(Vec<Type>, Arc<[Option<Type>]>)> {
+    let (statement, used) =
+        (inputs(request, Arc::new([]), false).as_written(&request.text), request.text.body_params());
     let declared = used.iter().map(|index| request.declared_types.get(*index).copied().unwrap_or(0)).collect();
     let Description { columns, params } = session.describe(statement, declared).await?;
     let mut types = vec![None; request.params.len()];
@@ -200,7 +161,7 @@ async fn describe_as_written(request: &Request, session: &Session) -> Result<(Ve
     Ok((columns, types.into()))
 }
 
-fn inputs(request: &Request, param_types: Arc<[Option<Type>]>, is_mariadb: bool) -> Inputs {
+pub(super) fn inputs(request: &Request, param_types: Arc<[Option<Type>]>, is_mariadb: bool) -> Inputs {
     // A JSON array stays JSON, unless the statement expects an array.
     let typed = |(index, param): (usize, &Bound)| match (param, param_types.get(index)) {
         (Bound::Value(Value::Json(text)), Some(Some(ty))) if ty.column.array => {
@@ -216,11 +177,16 @@ fn inputs(request: &Request, param_types: Arc<[Option<Type>]>, is_mariadb: bool)
         _ => param.clone(),
     };
     let params = request.params.iter().enumerate().map(typed).collect();
-    Inputs { dialect: request.text.dialect, is_mariadb, params, param_types, scalars: Arc::new([]), total: 0 }
+    Inputs::new(plan::engine_of(request.text.dialect, is_mariadb), params, param_types)
 }
 
-/// Parsing and planning a long query takes too long to do among other requests' I/O.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+/// Parsing and planning a long query takes too long to do among other requests' I/O. The work is told when nobody is
+/// waiting for it any more, because the deadline has passed or the client has left.
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce(&CancellationToken) -> T + Send + 'static,
+) -> Result<T> {
+    let abandoned = CancellationToken::new();
+    let _waiting = abandoned.clone().drop_guard();
     let failed = |_| ErrorKind::Internal.error("the planner failed on this query");
-    tokio::task::spawn_blocking(work).await.map_err(failed)
+    tokio::task::spawn_blocking(move || work(&abandoned)).await.map_err(failed)
 }

@@ -88,7 +88,7 @@ impl Broker {
         let is_cursor = options.text("getCursor").and_then(parse_flag) == Some(true);
         let millis = |name| Ok::<_, crate::Error>(options.number(name)?.map(Duration::from_millis));
         Ok(Request {
-            window: text.amounts.window(dialect, &params)?,
+            window: text.window(&params)?,
             shards: self.chosen_shards(query.shards.as_deref())?,
             session: if dialect == Dialect::Pinot { options.foreign()? } else { query.session.clone() },
             strategy: query

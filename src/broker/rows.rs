@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 
 use super::Sink;
-use super::memory::{Known, Recalled};
+use super::position_cache::{Entry, Hit};
 use super::range::{Found, Range, total_within};
 use super::run::Run;
 use super::source::Shards;
@@ -63,7 +63,7 @@ pub(super) fn check_fit(rows: &Rows, position: &Position, window: Window) -> Res
 }
 
 impl Run<'_> {
-    /// `may_share` is false for a part of a larger query, which the page map does not cover.
+    /// `may_share` is false for a fragment of a larger query, which the page map does not cover.
     pub async fn rows(
         &self,
         rows: &Rows,
@@ -77,11 +77,11 @@ impl Run<'_> {
         let needs_total = range.with_total || rows.needs_total() || (range.counts_from_end() && !reads_from_end);
         let is_by_key = matches!(range.from, Token::Row(_));
         let is_deep = !is_by_key && self.strategy_for(rows, range.skip.saturating_add(window.offset)) == Strategy::Seek;
-        let mut recalled = self.recall(may_share && (needs_total || is_deep)).await?;
+        let mut hit = self.look_up(may_share && (needs_total || is_deep)).await?;
         if needs_total {
-            self.count(rows, &mut recalled.known).await?;
+            self.count(rows, &mut hit.entry).await?;
         }
-        let whole_total: Option<u64> = recalled.known.counts.iter().copied().sum();
+        let whole_total: Option<u64> = hit.entry.counts.iter().copied().sum();
         let total = whole_total.map(|total| total_within(window, total));
         let mut found =
             Found { total: total.filter(|_| range.with_total), has_before: true, has_after: true, ..Found::default() };
@@ -152,9 +152,9 @@ impl Run<'_> {
         let is_whole = read.rows.is_none() && read.skip == 0 && read.from.is_none();
         let reading = rows.reading(&inputs, &sink.selection(rows.output_types.len()), read.is_reversed, is_whole);
         let source = Shards::new(self.snapshot, reading, rows.ordered.unique || is_whole, read.is_reversed);
-        let start = self.locate(rows, &source, &read, may_share, &mut recalled).await?;
+        let start = self.locate(rows, &source, &read, may_share, &mut hit).await?;
         let merge = Merge::new(&source, start, read.rows.map(|rows| rows.saturating_add(read.peeks.into())));
-        self.remember(recalled).await?;
+        self.write_back(hit).await?;
         let met = self.deliver(rows, &source, merge, &read, sink).await?;
         if !read.is_reversed {
             found.has_after = met.has_more;
@@ -172,13 +172,13 @@ impl Run<'_> {
     }
 
     fn strategy_for(&self, rows: &Rows, skip: u64) -> Strategy {
-        choose(self.request.strategy, rows, self.inputs.dialect, skip, self.snapshot.sessions.len())
+        choose(self.request.strategy, rows, self.inputs.dialect(), skip, self.snapshot.sessions.len())
     }
 
-    async fn count(&self, rows: &Rows, known: &mut Known) -> Result<()> {
+    async fn count(&self, rows: &Rows, entry: &mut Entry) -> Result<()> {
         let source = Shards::new(self.snapshot, rows.reading(&self.inputs, &Vec::new(), false, true), true, false);
         let source = &source;
-        let missing = known.counts.iter_mut().enumerate().filter(|(_, count)| count.is_none());
+        let missing = entry.counts.iter_mut().enumerate().filter(|(_, count)| count.is_none());
         try_join_all(
             missing.map(async |(shard, count)| source.count(shard, None, None).await.map(|found| *count = Some(found))),
         )
@@ -193,7 +193,7 @@ impl Run<'_> {
         source: &Shards<'_>,
         read: &Read<'_>,
         may_share: bool,
-        recalled: &mut Recalled,
+        hit: &mut Hit,
     ) -> Result<Start> {
         let shard_count = self.snapshot.sessions.len();
         let from = match read.from {
@@ -209,10 +209,10 @@ impl Run<'_> {
             Access::Sorted => Walk::Once,
             _ if read.from.is_some() => Walk::Coarse,
             _ if !self.request.max_stale.is_zero() => Walk::Fine,
-            _ if recalled.is_fleeting => Walk::Leaping,
+            _ if hit.is_fleeting => Walk::Leaping,
             _ => Walk::Coarse,
         };
-        let map = &mut recalled.known.fences[usize::from(read.is_reversed)];
+        let map = &mut hit.entry.fences[usize::from(read.is_reversed)];
         match strategy {
             _ if read.rows == Some(0) && !read.peeks => Ok(start),
             Strategy::LookupTwice => lookup_twice(source, start).await,
@@ -220,9 +220,9 @@ impl Run<'_> {
                 seek(source, start, walk, &mut Fences::new(shard_count).into(), &mut Shares::default()).await
             }
             Strategy::Seek if may_share && matches!(walk, Walk::Coarse | Walk::Leaping) => {
-                let mut shares = self.recall_shares(read.is_reversed);
+                let mut shares = self.cached_shares(read.is_reversed);
                 let start = seek(source, start, walk, map, &mut shares).await?;
-                self.remember_shares(read.is_reversed, shares);
+                self.cache_shares(read.is_reversed, shares);
                 Ok(start)
             }
             Strategy::Seek => seek(source, start, walk, map, &mut Shares::default()).await,

@@ -40,8 +40,8 @@ pub(super) struct Run<'a> {
     pub prepared: &'a Prepared,
     pub snapshot: &'a Snapshot<'a>,
     pub inputs: Inputs,
-    /// The session that finishes the query.
-    pub finisher: usize,
+    /// The session that runs the coordinator query.
+    pub coordinator: usize,
     pub stale_ms: AtomicU64,
     pub strategy: parking_lot::Mutex<Strategy>,
 }
@@ -105,13 +105,13 @@ impl Broker {
         } else {
             usize::from(prepared.key[0]) % request.shards.len()
         };
-        let (is_everywhere, mut stages) = match &plan.method {
-            Method::Rows(rows) => (rows.is_sharded, Vec::new()),
-            Method::Finish(finish) => (!finish.parts.is_empty(), finish.stages(&inputs)),
-            Method::Verbatim(_) => (false, Vec::new()),
+        let is_everywhere = match &plan.method {
+            Method::Rows(rows) => rows.is_sharded,
+            other => other.gather().is_some_and(|gather| !gather.fragments.is_empty()),
         };
-        stages.extend(plan.scalars.iter().flat_map(|scalars| scalars.stages(&inputs)));
-        let (shards, finisher) =
+        let gathers = plan.method.gather().into_iter().chain(plan.scalars.as_ref().map(|scalars| &scalars.gather));
+        let stages: Vec<_> = gathers.flat_map(|gather| gather.stages(&inputs)).collect();
+        let (shards, coordinator) =
             if is_everywhere { (&request.shards[..], turn) } else { (&request.shards[turn..=turn], 0) };
         let opening = Opening {
             watched: schema.is_busy().then(|| schema.watched.clone()),
@@ -122,7 +122,7 @@ impl Broker {
             ..self.opening(request, pace)
         };
         let for_shard = |shard, opening| {
-            let is_staged = inputs.dialect == Dialect::MySql && shard == shards[finisher];
+            let is_staged = inputs.dialect() == Dialect::MySql && shard == shards[coordinator];
             let stages = stages.iter().filter(|_| is_staged).map(|(_, stage)| stage.clone()).collect();
             Opening { stages, locked: schema.locked[&shard].clone(), ..opening }
         };
@@ -132,7 +132,7 @@ impl Broker {
             prepared,
             snapshot: &snapshot,
             inputs,
-            finisher,
+            coordinator,
             stale_ms: 0.into(),
             strategy: Strategy::Merge.into(),
         };
@@ -144,7 +144,7 @@ impl Broker {
         let found = match readied.map(|()| &plan.method) {
             Err(error) => Err(error),
             Ok(Method::Rows(rows)) => run.rows(rows, request.window, range, true, &mut sink).await,
-            Ok(Method::Finish(finish)) => run.finish(finish, range, &mut sink).await,
+            Ok(Method::Coordinator(coordinator)) => run.coordinate(coordinator, range, &mut sink).await,
             Ok(Method::Verbatim(verbatim)) => run.verbatim(verbatim, range, &mut sink).await,
         };
         let (round_trips, rows_fetched) = snapshot.traffic();

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::snapshot::Snapshot;
 use crate::error::fail;
-use crate::plan::Text;
+use crate::plan::{self, Text};
 use crate::settings::keys;
 use crate::shard::Session;
 use crate::sql::{Catalog, Guard, Name, Names, Table, TableColumn, TableKind};
@@ -19,8 +19,8 @@ pub(super) struct Schema {
     pub catalog: Catalog,
     /// Columns that some shard lacks or defines differently, each with a sentence that says how.
     pub differences: Vec<(String, String)>,
-    /// Sentences about the keys and NOT NULLs that only some shards have, and that plans therefore ignore.
-    pub lost_constraints: Vec<String>,
+    /// Sentences about what differs among the shards and only limits plans: keys, NOT NULLs and the order of columns.
+    pub warnings: Vec<String>,
     pub watched: Arc<Names>,
     /// By shard.
     pub fingerprints: BTreeMap<usize, String>,
@@ -39,9 +39,11 @@ impl Schema {
         let found = loop {
             let found = snapshot.sessions[0].catalog(names.clone()).await?;
             let known = names.clone();
-            for table in found.tables.values().filter(|table| is_sharded && !layout.is_replicated(table)) {
-                if let TableKind::View(definition) = &table.kind {
-                    let more = text.view_names(definition);
+            for table in found.tables.values().filter(|_| is_sharded) {
+                let is_unread = layout.is_replicated(table) && matches!(table.kind, TableKind::View(_));
+                for definition in table.definitions().filter(|_| !is_unread) {
+                    let text = Text::of_definition(text.dialect, definition, text.limits);
+                    let more = text.map(|text| plan::names(&text)).unwrap_or_default();
                     names.tables.extend(more.tables);
                     names.functions.extend(more.functions);
                 }
@@ -61,7 +63,7 @@ impl Schema {
         let mut schema = Self {
             catalog: catalogs[0].clone(),
             differences: Vec::new(),
-            lost_constraints: Vec::new(),
+            warnings: Vec::new(),
             watched,
             locked: snapshot.shards.iter().copied().zip(catalogs.iter().map(tables_to_lock)).collect(),
             needs_second_look: false,
@@ -91,7 +93,7 @@ impl Schema {
             let Some(theirs) = other.tables.get(name) else {
                 fail!(UnknownTable, "shard {shard}: there is no table {name}, which shard {first} has");
             };
-            if table.kind != theirs.kind {
+            if table.kind != theirs.kind || table.policies != theirs.policies {
                 fail!(ShardsDiffer, "{name} is defined differently on shards {first} and {shard}");
             }
             let defined = |table: &Table, name: &str| {
@@ -112,6 +114,22 @@ impl Schema {
                     ));
                 }
             }
+            let order = |table: &Table| {
+                table
+                    .columns
+                    .iter()
+                    .filter(|column| !column.hidden)
+                    .map(|column| column.name.clone())
+                    .collect::<Vec<_>>()
+            };
+            let [our_order, their_order] = [&*table, theirs].map(order);
+            table.columns_differ |= our_order != their_order;
+            if our_order != their_order && BTreeSet::from_iter(&our_order) == BTreeSet::from_iter(&their_order) {
+                self.warnings.push(format!(
+                    "{name} has its columns in another order on shard {shard} than on shard {first}, \
+                     so * follows shard {first} and its whole row cannot be read as one value"
+                ));
+            }
             let alike: Vec<String> = table
                 .columns
                 .iter()
@@ -120,7 +138,7 @@ impl Schema {
                 .collect();
             let [ours, others] = [&*table, theirs].map(constraints);
             let lost = |what| format!("{name} has {what} on some shards only, so Riffle does not rely on it");
-            self.lost_constraints.extend(ours.symmetric_difference(&others).map(lost));
+            self.warnings.extend(ours.symmetric_difference(&others).map(lost));
             table
                 .unique_keys
                 .retain(|key| theirs.unique_keys.contains(key) && key.iter().all(|column| alike.contains(column)));
@@ -135,7 +153,9 @@ impl Schema {
             let function = self.catalog.functions.entry(name.clone()).or_insert_with(|| theirs.clone());
             function.volatility = function.volatility.max(theirs.volatility);
             function.user_defined |= theirs.user_defined;
+            function.runs_sql |= theirs.runs_sql;
         }
+        self.catalog.hooks.extend(other.hooks.iter().cloned());
         Ok(())
     }
 

@@ -119,14 +119,16 @@ impl Source for Shards<'_> {
     }
 
     async fn rank(&self, key: usize, values: &[Cell<'_>]) -> Result<Vec<i64>> {
-        let is_too_long = |value: &Cell<'_>| matches!(value, Cell::Text(text) if text.len() > MYSQL_MAX_KEY_BYTES);
+        let is_too_long = |value: &Cell<'_>| matches!(value, Cell::Text(text) | Cell::Bytes(text) if text.len() > MYSQL_MAX_KEY_BYTES);
         if self.snapshot.broker.dialect() == Dialect::MySql && values.iter().any(is_too_long) {
             fail!(
                 TooLarge,
                 "a sort key is over {MYSQL_MAX_KEY_BYTES} bytes, more than the shards can sort by; order by LEFT(key, 1000)"
             );
         }
-        let statement = self.reading.rank(key, values);
+        let Some(statement) = self.reading.rank(key, values) else {
+            fail!(Internal, "these shards are never asked to rank keys")
+        };
         let ranks = self.snapshot.aside(None, |side| Box::pin(side.fetch(statement.clone()))).await?;
         let ranks: Vec<i64> = ranks.rows().filter_map(|row| row.get(0).integer()).collect();
         if ranks.len() != values.len() {

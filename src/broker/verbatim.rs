@@ -2,6 +2,7 @@
 
 use futures::{StreamExt, TryStreamExt};
 
+use super::gather::{Gathered, slices};
 use super::range::{Found, Range, total_within};
 use super::run::Run;
 use super::sink::{Sink, pour};
@@ -15,22 +16,28 @@ use crate::sql::{Dialect, Sorting, Type};
 impl Run<'_> {
     pub async fn verbatim(&self, verbatim: &Verbatim, range: &Range, sink: &mut dyn Sink) -> Result<Found> {
         let (window, selection) = (self.request.window, sink.selection(self.prepared.columns.len()));
+        let gathered = self.gather_and_stage(&verbatim.gather, self.prepared.plan.reason).await?;
         let own_end = window.limit.map(|limit| limit.saturating_add(window.offset));
         let mut total = None;
         if range.with_total || range.counts_from_end() {
-            let all = self.read(verbatim, &selection, own_end, false)?;
+            let all = self.read(verbatim, &gathered, &selection, own_end, false)?;
             total =
                 Some(total_within(window, all.try_fold(0, async |count, batch| Ok(count + batch.len() as u64)).await?));
         }
         let span = range.span(window, total)?;
         let wanted = span.within(window);
-        let end = if self.inputs.dialect == Dialect::Pinot {
+        let end = if self.inputs.dialect() == Dialect::Pinot {
             wanted.limit.map(|limit| limit.saturating_add(wanted.offset))
         } else {
             own_end
         };
-        let mut rows =
-            self.read(verbatim, &selection, end, range.rows.is_some() || own_end.is_some() || window.offset > 0)?;
+        let mut rows = self.read(
+            verbatim,
+            &gathered,
+            &selection,
+            end,
+            range.rows.is_some() || own_end.is_some() || window.offset > 0,
+        )?;
         let first = rows.try_next().await?;
         match self.snapshot.sessions[0].reported_columns() {
             Some(columns) => {
@@ -43,10 +50,17 @@ impl Run<'_> {
         Ok(span.found(read.min(wanted.limit.unwrap_or(u64::MAX)), total.filter(|_| range.with_total)))
     }
 
-    fn read(&self, verbatim: &Verbatim, selection: &Selection, end: Option<u64>, is_part: bool) -> Result<BatchStream> {
+    fn read(
+        &self,
+        verbatim: &Verbatim,
+        gathered: &Gathered,
+        selection: &Selection,
+        end: Option<u64>,
+        is_part: bool,
+    ) -> Result<BatchStream> {
         let session = &self.snapshot.sessions[0];
-        if self.inputs.dialect != Dialect::Pinot {
-            return Ok(session.stream(verbatim.select(&self.inputs, selection, end)));
+        if self.inputs.dialect() != Dialect::Pinot {
+            return Ok(session.stream(verbatim.select(&self.inputs, &slices(gathered), selection, end)));
         }
         // Pinot must be given a LIMIT, and an answer that reaches it has been cut short.
         let (key, mut read) = (keys::MAX_GATHER_ROWS, 0);

@@ -1,226 +1,214 @@
-//! What the planner knows of a query's relations and functions.
+//! One query's relations and fragments, which its tree refers to by id.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use sqlparser::ast::{
-    BinaryOperator, Expr, Function, FunctionArguments, ObjectName, Query, Select, TableFactor, Value, Visit,
-};
+use super::engine::Engine;
+use super::facts::Facts;
+use super::text::Limits;
+use super::tree::*;
+use crate::Result;
+use crate::error::fail;
+use crate::settings::keys;
 
-use super::tree::{self, Col};
-use super::unique::Reach;
-use super::{Facts, clauses};
-use crate::sql::{self, Dialect, Table, Volatility};
+/// PostgreSQL cuts longer names short.
+const MAX_NAME_BYTES: usize = 56;
 
-type UniqueKey = Vec<Col>;
+/// Among which rows a key must be unique. A table's own keys hold only within each shard.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Reach {
+    OneShard,
+    AllShards,
+}
 
-/// The class of every integer type.
-pub(super) const INTEGERS: &str = "integer";
+/// The places of columns in which no two rows of a relation agree.
+pub type UniqueKey = Vec<usize>;
 
-pub(super) struct Context<'a> {
-    pub dialect: Dialect,
+#[derive(Clone)]
+pub struct Context<'a> {
+    pub engine: &'static dyn Engine,
     pub facts: &'a Facts<'a>,
-    /// By their unique aliases.
-    pub relations: HashMap<String, Relation<'a>>,
-    /// The unique keys of derived tables, which would otherwise be worked out again at every level above them.
-    pub keys: RefCell<HashMap<(String, Reach), Vec<UniqueKey>>>,
+    pub limits: Limits,
+    /// If not, only tables' own rows are gathered.
+    pub is_ambitious: bool,
+    /// Whether a CTE that is read several times is copied to each place, which the shards may then answer whole.
+    pub copies_ctes: bool,
+    /// Whether a sum over a count can stand for every mean.
+    pub splits_means: bool,
+    /// Whether any SELECT in the query has a ROLLUP or the like.
+    pub has_grouping_sets: bool,
+    pub relations: Vec<Relation<'a>>,
+    aliases: HashSet<String>,
+    nodes: usize,
+    /// The keys of derived tables and CTEs, which would otherwise be worked out again at every level above them.
+    pub keys: RefCell<HashMap<(RelationId, Reach), Option<UniqueKey>>>,
+    /// Subqueries of one value, which run before the rest.
+    pub scalars: Vec<Expr>,
+    /// In the order in which they must be fetched.
+    pub fragments: Vec<Fragment>,
+    exchanges: usize,
+    ctes: usize,
+    /// For a column whose values are all among those of a fragment's column, that fragment and column.
+    pub origins: HashMap<ColumnId, (usize, usize)>,
+    /// The rules that have changed the tree.
+    pub fired: Vec<&'static str>,
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Relation<'a> {
-    pub fields: Vec<Field>,
-    pub home: Home,
-    pub table: Option<&'a Table>,
-    /// The schema that may be written before its name.
-    pub schema: Option<&'a str>,
-    /// An outer join may fill it with NULLs.
-    pub optional: bool,
-    /// A view, CTE or subquery.
-    pub is_derived: bool,
-    /// The query reads its whole row as one value, which has no declared type.
-    pub is_read_as_record: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Home {
-    /// A table on every shard, a function, or a derived table, whose own query says where its rows are.
-    Anywhere,
-    /// Spread over the shards. Has the fields that decide where, and the rule that each follows.
-    Sharded(Vec<(usize, String)>),
-    /// Gathered rows or a recursive CTE, which exist only in the finishing statement.
-    Finisher,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(super) struct Field {
-    /// What the user's SQL calls it, if anything.
-    pub name: Option<String>,
-    /// What Riffle's SQL calls it, quoted.
-    pub sql: String,
-    /// Values of one class are equal under `=` exactly when a unique key or a shard key holds them equal.
-    pub class: Option<String>,
-    pub not_null: bool,
-    pub hidden: bool,
-    pub has_unseen_digits: bool,
-}
-
-impl<'a> Relation<'a> {
-    pub fn new(fields: Vec<Field>, home: Home) -> Self {
-        Self { fields, home, table: None, schema: None, optional: false, is_derived: false, is_read_as_record: false }
-    }
-}
-
-impl Context<'_> {
-    pub fn field(&self, col: &Col) -> Option<&Field> {
-        self.relations.get(&col.relation)?.fields.iter().find(|field| field.sql == col.name)
+impl<'a> Context<'a> {
+    pub fn new(engine: &'static dyn Engine, facts: &'a Facts<'a>, limits: Limits, is_ambitious: bool) -> Self {
+        Self {
+            engine,
+            facts,
+            limits,
+            is_ambitious,
+            copies_ctes: false,
+            splits_means: false,
+            has_grouping_sets: false,
+            relations: Vec::new(),
+            aliases: HashSet::new(),
+            nodes: 0,
+            keys: RefCell::default(),
+            scalars: Vec::new(),
+            fragments: Vec::new(),
+            exchanges: 0,
+            ctes: 0,
+            origins: HashMap::new(),
+            fired: Vec::new(),
+        }
     }
 
-    pub fn class(&self, col: &Col) -> Option<&str> {
-        self.field(col)?.class.as_deref()
+    /// Counts new nodes. Views and aliases are copied into place, and copies of copies can grow without bound.
+    pub fn grow(&mut self, nodes: usize) -> Result<()> {
+        self.nodes = self.nodes.saturating_add(nodes);
+        if self.nodes > self.limits.nodes {
+            let (most, key) = (self.limits.nodes, keys::MAX_TREE_NODES);
+            fail!(TooLarge, "with its views and aliases written out, the query has over {most} nodes ({key})");
+        }
+        self.check_wanted()
     }
 
-    pub fn are_alike(&self, a: &Col, b: &Col) -> bool {
+    pub fn check_wanted(&self) -> Result<()> {
+        if self.facts.abandoned.is_cancelled() {
+            fail!(Cancelled, "the request ended while its query was being planned");
+        }
+        Ok(())
+    }
+
+    pub fn fire(&mut self, rule: &'static str) {
+        self.fired.extend((!self.fired.contains(&rule)).then_some(rule));
+    }
+
+    /// Gives the relation an alias that is like `name`, and that no other has.
+    pub fn register(&mut self, name: &str, relation: Relation<'a>) -> RelationId {
+        let stem = if is_plain_name(name) { name.to_lowercase() } else { "relation".to_owned() };
+        let numbered = (self.relations.len() + 1..).map(|number| format!("{stem}_{number}"));
+        let alias = [stem.clone()].into_iter().chain(numbered).find(|alias| !self.aliases.contains(alias));
+        self.register_as(alias.unwrap_or_default(), relation)
+    }
+
+    /// For an alias of Riffle's own, which starts with `riffle_`.
+    pub fn register_as(&mut self, alias: String, relation: Relation<'a>) -> RelationId {
+        self.aliases.insert(alias.clone());
+        self.relations.push(Relation { alias, ..relation });
+        RelationId(self.relations.len() - 1)
+    }
+
+    pub fn new_cte_id(&mut self) -> usize {
+        self.ctes += 1;
+        self.ctes
+    }
+
+    /// The query as a derived table, of whose columns nothing is known.
+    pub fn wrap(&mut self, query: Query) -> Leaf {
+        let columns = query.labels().into_iter().map(Column::labelled).collect();
+        Leaf::derived(self.register_as("riffle_rows".to_owned(), Relation::new(columns, Home::Anywhere)), query)
+    }
+
+    /// A relation for a fragment's rows, which has no columns until `add_fragment`.
+    pub fn reserve_exchange(&mut self) -> RelationId {
+        self.exchanges += 1;
+        self.register_as(format!("riffle_gathered_{}", self.exchanges), Relation::new(Vec::new(), Home::Coordinator))
+    }
+
+    /// `originals` holds, for each of the fragment's columns, the column that it copies.
+    pub fn add_fragment(&mut self, relation: RelationId, delivery: Delivery, originals: &[Option<ColumnId>]) -> Leaf {
+        let index = self.fragments.len();
+        let column = |(at, original): (usize, &Option<ColumnId>)| Column {
+            ty: original.and_then(|column| self.column(column)?.ty.clone()),
+            ..Column::labelled(Label::Position(at))
+        };
+        self.relations[relation.0].columns = originals.iter().enumerate().map(column).collect();
+        self.origins.extend((0..originals.len()).map(|at| (relation.column(at), (index, at))));
+        let (indexed, lookups) = Default::default();
+        self.fragments.push(Fragment { relation, delivery, role: Role::Rows, indexed, lookups });
+        Leaf { relation, source: Source::Exchange(index) }
+    }
+
+    pub fn relation(&self, id: RelationId) -> &Relation<'a> {
+        &self.relations[id.0]
+    }
+
+    pub fn relation_mut(&mut self, id: RelationId) -> &mut Relation<'a> {
+        &mut self.relations[id.0]
+    }
+
+    /// Nothing for a whole row.
+    pub fn column(&self, id: ColumnId) -> Option<&Column> {
+        self.relation(id.relation).columns.get(id.index)
+    }
+
+    pub fn class(&self, id: ColumnId) -> Option<&str> {
+        self.column(id)?.class()
+    }
+
+    /// Nothing for an expression that is not a column.
+    pub fn class_of(&self, expr: &Expr) -> Option<&str> {
+        self.class(expr.as_column()?)
+    }
+
+    pub fn are_alike(&self, a: ColumnId, b: ColumnId) -> bool {
         self.class(a).is_some() && self.class(a) == self.class(b)
     }
 
-    pub fn is_integer(&self, col: &Col) -> bool {
-        self.class(col) == Some(INTEGERS)
+    pub fn is_never_null(&self, id: ColumnId) -> bool {
+        self.column(id).is_some_and(|column| column.not_null) && !self.relation(id.relation).is_optional
     }
 
-    /// A column of MySQL's `FLOAT(m, d)` or `DOUBLE(m, d)`, which it compares only to that many decimals.
-    pub fn is_fixed_float(&self, expr: &Expr) -> bool {
-        let is_fixed = |class: &str| class.starts_with("float(") || class.starts_with("double(");
-        self.dialect == Dialect::MySql && Col::of(expr).is_some_and(|col| self.class(&col).is_some_and(is_fixed))
+    pub fn reads_sharded_table(&self, node: &(impl Walk + ?Sized)) -> bool {
+        node.all_leaves().any(|leaf| matches!(self.relation(leaf.relation).home, Home::Sharded(_)))
     }
 
-    /// A column of MySQL's `BIT`, whose minimum and maximum claim that type and hold digits.
-    pub fn is_bits(&self, expr: &Expr) -> bool {
-        let class = Col::of(expr).and_then(|col| self.class(&col));
-        self.dialect == Dialect::MySql && class.is_some_and(|class| class.starts_with("bit("))
-    }
-
-    pub fn is_never_null(&self, col: &Col) -> bool {
-        self.field(col).is_some_and(|field| field.not_null) && !self.relations[&col.relation].optional
-    }
-
-    pub fn home(&self, factor: &TableFactor) -> &Home {
-        tree::relation_id(factor)
-            .and_then(|id| self.relations.get(&id))
-            .map_or(&Home::Anywhere, |relation| &relation.home)
-    }
-
-    pub fn reads_sharded_table(&self, node: &impl Visit) -> bool {
-        let mut found = false;
-        tree::factors(node, |factor| found |= matches!(self.home(factor), Home::Sharded(_)));
-        found
+    pub fn reads_coordinator(&self, node: &impl Walk) -> bool {
+        node.all_leaves().any(|leaf| self.relation(leaf.relation).home == Home::Coordinator)
     }
 
     /// Whether it reads only what every shard has, so that each would work out the same answer for itself.
     pub fn is_run_by_each_shard(&self, query: &Query) -> bool {
-        self.facts.is_sharded && !self.reads_sharded_table(query) && tree::free_columns(query).is_empty()
+        self.facts.is_sharded && !self.reads_sharded_table(query) && query.free_columns().is_empty()
     }
 
-    /// MySQL goes on calculating with more digits of a quotient than it would send.
-    pub fn has_unseen_digits(&self, expr: &Expr) -> bool {
-        let is_rounded = match tree::unnested(expr) {
-            Expr::Function(call) => matches!(self.function_name(&call.name).as_str(), "round" | "truncate" | "ceiling"),
-            other => matches!(other, Expr::Floor { .. } | Expr::Ceil { .. } | Expr::Cast { .. }),
-        };
-        let is_quotient = |expr: &Expr, depth| {
-            matches!(expr, Expr::BinaryOp { op: BinaryOperator::Divide, .. })
-                || matches!(expr, Expr::Function(call) if depth > 0 && self.function_name(&call.name) == "avg")
-                || Col::of(expr).is_some_and(|col| self.field(&col).is_some_and(|field| field.has_unseen_digits))
-        };
-        self.dialect == Dialect::MySql && !is_rounded && tree::any(expr, is_quotient)
-    }
-
-    pub fn function_name(&self, name: &ObjectName) -> String {
-        let last = name.0.last().and_then(|part| part.as_ident());
-        self.dialect.function_key(last.map(|ident| self.dialect.fold(ident)).unwrap_or_default())
-    }
-
-    pub fn function(&self, name: &ObjectName) -> Option<&sql::Function> {
-        self.facts.catalog.functions.get(&self.function_name(name))
-    }
-
-    pub fn is_aggregate(&self, call: &Function) -> bool {
-        let is_scalar_extreme = self.dialect == Dialect::Sqlite
-            && argument_count(call) > 1
-            && matches!(self.function_name(&call.name).as_str(), "min" | "max");
-        call.over.is_none()
-            && !is_scalar_extreme
-            && self.function(&call.name).is_some_and(|function| function.aggregate)
-    }
-
-    pub fn has_aggregate(&self, expr: &Expr) -> bool {
-        tree::any(expr, |expr, depth| depth == 0 && matches!(expr, Expr::Function(call) if self.is_aggregate(call)))
-    }
-
-    pub fn is_grouped(&self, select: &Select) -> bool {
-        let (exprs, has_sets) = clauses::grouping(select);
-        has_sets
-            || !exprs.is_empty()
-            || select.having.is_some()
-            || clauses::after_where(select).into_iter().any(|expr| self.has_aggregate(expr))
-    }
-
-    /// Whether a function among the outputs makes several rows of one.
-    pub fn multiplies_rows(&self, select: &Select) -> bool {
-        let returns_set = |expr: &Expr, depth| {
-            depth == 0
-                && matches!(expr, Expr::Function(call) if self.function(&call.name).is_some_and(|function| function.returns_set))
-        };
-        clauses::after_where(select).into_iter().any(|expr| tree::any(expr, returns_set))
-    }
-
-    /// The worst of any function that the node calls, not counting those that only one shard can answer.
-    pub fn volatility(&self, node: &impl Visit) -> Volatility {
-        let mut worst = Volatility::Pure;
-        tree::walk(node, |expr, _| worst = worst.max(self.own_volatility(expr)));
-        tree::factors(node, |factor| {
-            if matches!(factor, TableFactor::Table { sample: Some(_), .. }) {
-                worst = Volatility::Random;
-            }
+    /// The columns that the node reads from these relations. A digest of them is in tokens, so their order is fixed.
+    pub fn columns_read(&self, node: &impl Walk, relations: &[RelationId]) -> Vec<ColumnId> {
+        let mut read: Vec<_> = node.free_columns().into_iter().filter(|id| relations.contains(&id.relation)).collect();
+        read.sort_by_cached_key(|id| {
+            let label = self.column(*id).map_or_else(|| "*".to_owned(), |column| self.label_text(&column.label));
+            (self.engine.dialect().quote(&self.relation(id.relation).alias), label)
         });
-        worst
+        read
     }
 
-    fn own_volatility(&self, expr: &Expr) -> Volatility {
-        let clock_if = |is_clock| if is_clock { Volatility::Clock } else { Volatility::Pure };
-        match expr {
-            Expr::Value(literal) => {
-                clock_if(matches!(&literal.value, Value::SingleQuotedString(text) if names_the_clock(text)))
-            }
-            Expr::TypedString(typed) => {
-                clock_if(typed.value.clone().into_string().is_some_and(|text| names_the_clock(&text)))
-            }
-            Expr::Function(call) => match self.function_name(&call.name).as_str() {
-                "current_date" | "current_time" | "current_timestamp" | "localtime" | "localtimestamp" => {
-                    Volatility::Clock
-                }
-                "date" | "time" | "datetime" | "julianday" | "unixepoch" | "unix_timestamp" => {
-                    clock_if(argument_count(call) == 0)
-                }
-                "strftime" | "age" => clock_if(argument_count(call) == 1),
-                _ => match self.function(&call.name).map(|function| function.volatility) {
-                    None | Some(Volatility::ShardLocal) => Volatility::Pure,
-                    Some(volatility) => volatility,
-                },
-            },
-            _ => Volatility::Pure,
+    pub fn label_text(&self, label: &Label) -> String {
+        match label {
+            Label::Name(name) => self.engine.dialect().quote(name),
+            Label::Position(index) => crate::sql::column_name(*index),
+            Label::Listed(index) => format!("column{}", index + 1),
         }
     }
 }
 
-/// Whether a date or time that is read from this text depends on when it is read.
-pub(crate) fn names_the_clock(text: &str) -> bool {
-    let first = text.split_whitespace().next().unwrap_or_default();
-    ["now", "today", "tomorrow", "yesterday", "subsec", "subsecond"].iter().any(|word| word.eq_ignore_ascii_case(first))
-}
-
-fn argument_count(call: &Function) -> usize {
-    match &call.args {
-        FunctionArguments::List(list) => list.args.len(),
-        FunctionArguments::None | FunctionArguments::Subquery(_) => 0,
-    }
+/// Whether the name can be used in Riffle's own SQL without meeting one that Riffle makes.
+pub fn is_plain_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+        && name.chars().all(|char| char.is_alphanumeric() || char == '_')
+        && !name.to_lowercase().starts_with("riffle_")
 }

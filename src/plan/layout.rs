@@ -1,4 +1,4 @@
-//! What the operator has declared about how rows are spread over the shards.
+//! What the operator has declared about which shard a row is on.
 
 use crate::error::fail;
 use crate::settings::{keys, parse_flag, parse_parent};
@@ -64,15 +64,15 @@ impl Layout {
     }
 
     /// The columns whose value decides a row's shard, each with the name of the rule that it follows.
-    pub fn pins(&self, table: &Table) -> Result<Vec<(usize, String)>> {
-        let mut pins = Vec::new();
+    pub fn distribution_columns(&self, table: &Table) -> Result<Vec<(usize, String)>> {
+        let mut found = Vec::new();
         for place in self.places().filter(|(name, _)| is_named(table, name)) {
             let Some(column) = table.columns.iter().position(|column| column.name.to_lowercase() == place.1) else {
                 fail!(Settings, "the settings place rows by {}.{}, but there is no such column", place.0, place.1);
             };
-            pins.push((column, self.rule(place)));
+            found.push((column, self.rule(place)));
         }
-        Ok(pins)
+        Ok(found)
     }
 
     fn places(&self) -> impl Iterator<Item = &Place> {

@@ -46,8 +46,9 @@ keys! {
         MAX_SQL_BYTES "riffle.query.maxSqlBytes", Count, "1048576", "The longest SQL text. A request with its parameters may be four times this.";
         MAX_SQL_DEPTH "riffle.query.maxSqlDepth", Count, "64", "The deepest nesting of parentheses, CASE expressions and views.";
         MAX_SQL_OPERATORS "riffle.query.maxSqlOperators", Count, "10000", "The most operators and keywords in one query. Items of an IN list do not count.";
-        MAX_GATHER_ROWS "riffle.query.maxGatherRows", Count, "3000000", "The most rows, or partial groups, brought to one shard to finish a query.";
-        MAX_GATHER_BYTES "riffle.query.maxGatherBytes", Count, "536870912", "The most bytes brought to one shard to finish a query.";
+        MAX_TREE_NODES "riffle.query.maxTreeNodes", Count, "200000", "The most nodes in a query's tree, with its views and aliases written out. Items of a long IN list do not count.";
+        MAX_GATHER_ROWS "riffle.query.maxGatherRows", Count, "3000000", "The most rows, or partial groups, gathered on one shard for a query.";
+        MAX_GATHER_BYTES "riffle.query.maxGatherBytes", Count, "536870912", "The most bytes gathered on one shard for a query.";
         TRUST_FOREIGN_KEYS "riffle.query.trustForeignKeys", Flag, "true", "Count rows and find offsets without the joins that follow PostgreSQL's foreign keys. Turn it off if replication or a loader can leave orphans.";
         MAX_CONCURRENT "riffle.query.maxConcurrent", Count, "256", "The most queries running or waiting for a connection. One more gets status 429.";
         TIMEOUT "riffle.query.timeout", Duration, "2m", "The deadline of a live query, unless its `timeoutMs` gives another.";

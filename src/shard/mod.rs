@@ -166,7 +166,12 @@ trait Connection: Send {
 
     async fn fingerprint(&mut self, names: &Names) -> Result<String>;
 
-    /// Readies the session to finish a query from these rows.
+    /// The users' tables that the statement would read, with their schemas. It is not run. CTEs hide the `shadowed` ones.
+    ///
+    /// An engine that cannot list them gives only one that the statement names with no schema.
+    async fn tables_read(&mut self, statement: &Statement, shadowed: &[Name]) -> Result<Vec<Name>>;
+
+    /// Readies the session to run a coordinator query on these rows.
     async fn stage(&mut self, stage: &Stage, rows: Arc<Vec<Batch>>) -> Result<()>;
 
     /// Undoes what staging did to how other statements run.

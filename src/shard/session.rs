@@ -16,7 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::pool::{Lease, Permit};
 use super::{Connection, Opening, Server, Stamp};
 use crate::row::{Batch, BatchStream, Column};
-use crate::sql::{Access, Catalog, Description, Names, Stage, Statement, Type};
+use crate::sql::{Access, Catalog, Description, Name, Names, Stage, Statement, Type};
 use crate::{Error, ErrorKind, Result};
 
 /// How far a shard may run ahead of the merge.
@@ -153,6 +153,10 @@ impl Session {
 
     pub async fn fingerprint(&self, names: Arc<Names>) -> Result<String> {
         self.call(|connection| async move { connection.fingerprint(&names).await }.boxed()).await
+    }
+
+    pub async fn tables_read(&self, statement: Statement, shadowed: Vec<Name>) -> Result<Vec<Name>> {
+        self.call(|connection| async move { connection.tables_read(&statement, &shadowed).await }.boxed()).await
     }
 
     pub async fn stage(&self, stage: Stage, rows: Arc<Vec<Batch>>) -> Result<()> {

@@ -30,6 +30,8 @@ pub(crate) struct Names {
 pub(crate) struct Catalog {
     pub tables: BTreeMap<Name, Table>,
     pub functions: BTreeMap<String, Function>,
+    /// All of the database's, whatever the query names.
+    pub hooks: BTreeSet<Hook>,
     /// The shards are MariaDB, not MySQL.
     pub mariadb: bool,
     /// If the server rounds a quotient at once, as MySQL 9 does, how many more digits it has than its dividend.
@@ -56,6 +58,36 @@ pub(crate) struct Table {
     pub is_deep: bool,
     /// A view that reads with its owner's rights, so that its definition could give this role something else.
     pub is_sealed: bool,
+    /// Its row-security policies that read a table or call a function that is not built in.
+    pub policies: Vec<Policy>,
+    /// Some shard has other columns, or has them in another order.
+    pub columns_differ: bool,
+}
+
+impl Table {
+    /// The queries that a shard runs on behalf of one that reads it.
+    pub fn definitions(&self) -> impl Iterator<Item = &str> {
+        let own = if let TableKind::View(definition) = &self.kind { Some(definition) } else { None };
+        own.into_iter().chain(self.policies.iter().map(|policy| &policy.query)).map(String::as_str)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Policy {
+    /// A query for the rows that it lets through.
+    pub query: String,
+    /// To Riffle's own role.
+    pub applies: bool,
+}
+
+/// A user's operator or cast, which calls a function that the query does not name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Hook {
+    pub function: String,
+    /// Nothing for a cast.
+    pub operator: Option<String>,
+    /// The user-defined types that it takes or gives, and those that are made of them.
+    pub types: Vec<String>,
 }
 
 /// What keeps a snapshot from reading a table that was truncated or rewritten after it began, and finding no rows.
@@ -80,15 +112,16 @@ pub(crate) enum TableKind {
     Opaque(&'static str),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct TableColumn {
     pub name: String,
-    /// With an enum's labels, in their order.
+    /// With an enum's labels in parentheses, or a composite type's fields in braces, in their order.
     pub type_name: String,
     pub collation: String,
     pub not_null: bool,
     /// Left out of `*`, as SQLite's rowid is.
     pub hidden: bool,
+    pub is_domain: bool,
 }
 
 /// The worst that is true of any function with some name.
@@ -97,6 +130,8 @@ pub(crate) struct Function {
     pub aggregate: bool,
     pub returns_set: bool,
     pub user_defined: bool,
+    /// It is built in or from an extension, and may run a query that it is given as text.
+    pub runs_sql: bool,
     pub volatility: Volatility,
     /// The names of its output parameters.
     pub columns: Vec<String>,

@@ -3,7 +3,9 @@
 mod catalog;
 mod lex;
 
-pub(crate) use catalog::{Catalog, Function, Guard, Name, Names, Table, TableColumn, TableKind, Volatility};
+pub(crate) use catalog::{
+    Catalog, Function, Guard, Hook, Name, Names, Policy, Table, TableColumn, TableKind, Volatility,
+};
 
 pub(crate) use lex::{Lexeme, lex};
 
@@ -120,6 +122,8 @@ pub(crate) struct Type {
     pub is_json_text: bool,
     /// Its collation comes from a COLLATE, and so overrules a column's on MySQL.
     pub has_explicit_collation: bool,
+    /// Its character set, if that has two codes for some character. Such values travel between shards as bytes.
+    pub lossy_charset: Option<String>,
     pub wire: Wire,
 }
 
@@ -133,6 +137,7 @@ impl Type {
             direct: true,
             is_json_text: false,
             has_explicit_collation: false,
+            lossy_charset: None,
             wire: Wire::default(),
         }
     }

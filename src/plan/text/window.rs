@@ -1,152 +1,29 @@
-//! LIMIT and OFFSET, in every spelling.
+//! The closing LIMIT and OFFSET, in every spelling. They are read from tokens, so the rest need not parse.
 
-use sqlparser::ast::{BinaryOperator, Expr, LimitClause, Query, UnaryOperator, Value as Literal};
 use sqlparser::keywords::Keyword;
-use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use crate::plan::write::marker;
-use crate::row::Value;
-use crate::sql::{Bound, Dialect};
-use crate::{ErrorKind, Result};
+use super::param_index;
+use crate::plan::engine::NoLimit;
+use crate::plan::tree::{Amount, Amounts};
+use crate::sql::Bound;
 
 const MAX_TAIL_TOKENS: usize = 64;
 
-/// The rows of the ordered result that a query's own LIMIT and OFFSET keep.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Window {
-    pub offset: u64,
-    pub limit: Option<u64>,
-}
-
-/// A window whose numbers may still be parameters.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Amounts {
-    offset: Option<Amount>,
-    limit: Option<Amount>,
-}
-
-#[derive(Clone, Debug)]
-enum Amount {
-    Number(i128),
-    Param(usize),
-    Null,
-    Combined(Box<[Amount; 2]>, fn(i128, i128) -> i128),
-}
-
-impl Amounts {
-    /// Nothing if the clauses are more than arithmetic, or keep ties.
-    pub(in crate::plan) fn of(query: &Query) -> Option<Self> {
-        let (offset, limit) = match &query.limit_clause {
-            Some(LimitClause::LimitOffset { limit, offset, .. }) => {
-                (offset.as_ref().map(|offset| &offset.value), limit.as_ref())
-            }
-            Some(LimitClause::OffsetCommaLimit { offset, limit }) => (Some(offset), Some(limit)),
-            None => (None, None),
-        };
-        let read = |expr: Option<&Expr>| expr.map_or(Some(None), |expr| Amount::of(expr).map(Some));
-        let limit = match &query.fetch {
-            Some(fetch) if fetch.with_ties || fetch.percent => return None,
-            Some(fetch) => read(fetch.quantity.as_ref())?.or(Some(Amount::Number(1))),
-            None => read(limit)?,
-        };
-        Some(Self { offset: read(offset)?, limit })
-    }
-
-    pub(in crate::plan) fn keeps_first_row(&self) -> bool {
-        self.offset.is_none() && matches!(self.limit, None | Some(Amount::Number(1..)))
-    }
-
-    /// A negative limit is SQLite's way of giving none, and an error on each shard of another engine.
-    pub(in crate::plan) fn keeps_every_row(&self) -> bool {
-        self.window(Dialect::Sqlite, &[]).is_ok_and(|window| window == Window::default())
-    }
-
-    pub fn window(&self, dialect: Dialect, params: &[Bound]) -> Result<Window> {
-        let count = |clause: &str, amount: &Option<Amount>| match amount
-            .as_ref()
-            .map(|amount| amount.value(params))
-            .transpose()
-            .map_err(|error| error.at(clause))?
-            .flatten()
-        {
-            Some(..0) if dialect == Dialect::Sqlite => Ok(None),
-            Some(..0) => {
-                let error = ErrorKind::Invalid.error(format_args!("{clause} must not be negative"));
-                Err(error.with_sqlstate(if clause == "LIMIT" { "2201W" } else { "2201X" }))
-            }
-            count => Ok(count.map(|count| count.min(i64::MAX.into()) as u64)),
-        };
-        Ok(Window { offset: count("OFFSET", &self.offset)?.unwrap_or(0), limit: count("LIMIT", &self.limit)? })
-    }
-}
-
-impl Amount {
-    fn of(expr: &Expr) -> Option<Self> {
-        let combined = |left, right, combine| Some(Self::Combined(Box::new([left, right]), combine));
-        match expr {
-            Expr::Value(literal) => match &literal.value {
-                Literal::Number(digits, _) | Literal::SingleQuotedString(digits) => {
-                    digits.parse().ok().map(Self::Number)
-                }
-                Literal::Placeholder(text) => marker::param_index(text).map(Self::Param),
-                Literal::Null => Some(Self::Null),
-                _ => None,
-            },
-            Expr::Nested(inner) => Self::of(inner),
-            Expr::Cast { expr, data_type, .. } if data_type.to_string().to_uppercase().contains("INT") => {
-                Self::of(expr)
-            }
-            Expr::UnaryOp { op: UnaryOperator::Minus, expr } => {
-                combined(Self::Number(0), Self::of(expr)?, i128::saturating_sub)
-            }
-            Expr::BinaryOp { left, op, right } => {
-                let combine = match op {
-                    BinaryOperator::Plus => i128::saturating_add,
-                    BinaryOperator::Minus => i128::saturating_sub,
-                    BinaryOperator::Multiply => i128::saturating_mul,
-                    _ => return None,
-                };
-                combined(Self::of(left)?, Self::of(right)?, combine)
-            }
-            _ => None,
-        }
-    }
-
-    fn value(&self, params: &[Bound]) -> Result<Option<i128>> {
-        let whole = match self {
-            Self::Null => return Ok(None),
-            Self::Number(number) => Some(*number),
-            Self::Combined(sides, combine) => {
-                return Ok(sides[0]
-                    .value(params)?
-                    .zip(sides[1].value(params)?)
-                    .map(|(left, right)| combine(left, right)));
-            }
-            Self::Param(index) => match params.get(*index) {
-                Some(Bound::Value(Value::Null)) => return Ok(None),
-                Some(Bound::Value(value)) => value.cell().string().and_then(|text| text.trim().parse().ok()),
-                Some(Bound::Binary(bytes)) if matches!(bytes.len(), 2 | 4 | 8) => {
-                    Some(bytes[1..].iter().fold(i128::from(bytes[0] as i8), |high, byte| high << 8 | i128::from(*byte)))
-                }
-                _ => None,
-            },
-        };
-        whole.map(Some).ok_or_else(|| ErrorKind::Invalid.error("its parameter must be a whole number"))
-    }
+fn keyword(token: &Token) -> Keyword {
+    if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword }
 }
 
 /// Replaces each parameter that is an inner LIMIT or OFFSET, and keeps every row, with its value. Gives their places.
-pub(super) fn write_in_idle(dialect: Dialect, tokens: &mut [Token], params: &[Bound]) -> Vec<usize> {
-    let keyword = |token: &Token| if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
+pub(super) fn write_in_idle(no_limit: NoLimit, tokens: &mut [Token], params: &[Bound]) -> Vec<usize> {
     let idle = |(at, run): (usize, &[Token])| {
-        let Token::Placeholder(text) = &run[1] else { return None };
-        let value = || Amount::Param(marker::param_index(text)?).value(params).ok();
+        let index = param_index(&run[1])?;
+        let value = || Amount::Param(index).value(params).ok();
         let written = match keyword(&run[0]) {
             Keyword::OFFSET if value()? == Some(0) => Token::Number("0".to_owned(), false),
-            Keyword::LIMIT => match (dialect, value()?) {
-                (Dialect::Sqlite, Some(..0)) => Token::Number("-1".to_owned(), false),
-                (Dialect::Postgres, None) => Token::make_keyword("NULL"),
+            Keyword::LIMIT => match (no_limit, value()?) {
+                (NoLimit::Negative, Some(..0)) => Token::Number("-1".to_owned(), false),
+                (NoLimit::Null, None) => Token::make_keyword("NULL"),
                 _ => return None,
             },
             _ => return None,
@@ -187,7 +64,7 @@ pub(super) fn cut(tokens: &[Token]) -> (usize, Amounts) {
             _ => true,
         };
         if matches!(keyword, Keyword::LIMIT | Keyword::OFFSET | Keyword::FETCH) && !expects_operand {
-            match read_tail(&tokens[at..]) {
+            match (tokens.len() - at <= MAX_TAIL_TOKENS).then(|| Tail(&tokens[at..]).amounts()).flatten() {
                 Some(amounts) => return (at, amounts),
                 // An OFFSET applies before the LIMIT, so it cannot be taken from one that stays.
                 None if keyword != Keyword::OFFSET => break,
@@ -198,30 +75,86 @@ pub(super) fn cut(tokens: &[Token]) -> (usize, Amounts) {
     (tokens.len(), Amounts::default())
 }
 
-fn read_tail(tokens: &[Token]) -> Option<Amounts> {
-    let mut parser =
-        Parser::new(Dialect::Postgres.grammar()).with_tokens(tokens.get(..tokens.len().min(MAX_TAIL_TOKENS))?.to_vec());
-    let amount = |parser: &mut Parser<'_>| Amount::of(&parser.parse_expr().ok()?);
-    let rows = |parser: &mut Parser<'_>| parser.parse_one_of_keywords(&[Keyword::ROW, Keyword::ROWS]);
-    let mut found = Amounts::default();
-    loop {
-        if found.limit.is_none() && parser.parse_keyword(Keyword::LIMIT) {
-            found.limit = Some(if parser.parse_keyword(Keyword::ALL) { Amount::Null } else { amount(&mut parser)? });
-            if found.offset.is_none() && parser.consume_token(&Token::Comma) {
-                found.offset = found.limit.replace(amount(&mut parser)?);
+/// The tokens that are still to be read.
+struct Tail<'a>(&'a [Token]);
+
+impl Tail<'_> {
+    fn amounts(mut self) -> Option<Amounts> {
+        use Keyword::*;
+        let mut found = Amounts::default();
+        loop {
+            if found.limit.is_none() && self.word(&[LIMIT]) {
+                found.limit = Some(if self.word(&[ALL]) { Amount::Null } else { self.sum()? });
+                if found.offset.is_none() && self.sign(Token::Comma) {
+                    found.offset = found.limit.replace(self.sum()?);
+                }
+            } else if found.offset.is_none() && self.word(&[OFFSET]) {
+                found.offset = Some(self.sum()?);
+                self.word(&[ROW, ROWS]);
+            } else if found.limit.is_none() && self.word(&[FETCH]) {
+                self.word(&[FIRST, NEXT]).then_some(())?;
+                found.limit = Some(self.sum().unwrap_or(Amount::Number(1)));
+                (self.word(&[ROW, ROWS]) && self.word(&[ONLY])).then_some(())?;
+            } else {
+                return self.0.is_empty().then_some(found);
             }
-        } else if found.offset.is_none() && parser.parse_keyword(Keyword::OFFSET) {
-            found.offset = Some(amount(&mut parser)?);
-            let _ = rows(&mut parser);
-        } else if found.limit.is_none() && parser.parse_keyword(Keyword::FETCH) {
-            parser.parse_one_of_keywords(&[Keyword::FIRST, Keyword::NEXT])?;
-            found.limit = match rows(&mut parser) {
-                Some(_) => Some(Amount::Number(1)),
-                None => Some((amount(&mut parser)?, rows(&mut parser)?).0),
-            };
-            parser.parse_keyword(Keyword::ONLY).then_some(())?;
-        } else {
-            return (tokens.len() <= MAX_TAIL_TOKENS && parser.peek_token_ref().token == Token::EOF).then_some(found);
         }
+    }
+
+    fn sum(&mut self) -> Option<Amount> {
+        let mut rest = Self(self.0);
+        let mut sum = rest.product()?;
+        loop {
+            let combine = match () {
+                () if rest.sign(Token::Plus) => i128::saturating_add,
+                () if rest.sign(Token::Minus) => i128::saturating_sub,
+                () => break,
+            };
+            sum = sum.combined(combine, rest.product()?);
+        }
+        *self = rest;
+        Some(sum)
+    }
+
+    fn product(&mut self) -> Option<Amount> {
+        let mut product = self.factor()?;
+        while self.sign(Token::Mul) {
+            product = product.combined(i128::saturating_mul, self.factor()?);
+        }
+        Some(product)
+    }
+
+    fn factor(&mut self) -> Option<Amount> {
+        let factor = match self.0.split_off_first()? {
+            Token::Number(digits, _) | Token::SingleQuotedString(digits) => Amount::Number(digits.parse().ok()?),
+            Token::Minus => Amount::Number(0).combined(i128::saturating_sub, self.factor()?),
+            Token::LParen => self.sum().filter(|_| self.sign(Token::RParen))?,
+            word if keyword(word) == Keyword::NULL => Amount::Null,
+            word if keyword(word) == Keyword::CAST && self.sign(Token::LParen) => {
+                self.sum().filter(|_| self.word(&[Keyword::AS]) && self.integer_type() && self.sign(Token::RParen))?
+            }
+            other => Amount::Param(param_index(other)?),
+        };
+        while self.sign(Token::DoubleColon) {
+            self.integer_type().then_some(())?;
+        }
+        Some(factor)
+    }
+
+    fn integer_type(&mut self) -> bool {
+        use Keyword::*;
+        self.word(&[INT, INTEGER, SMALLINT, BIGINT, INT2, INT4, INT8])
+    }
+
+    fn word(&mut self, wanted: &[Keyword]) -> bool {
+        self.take_if(|token| wanted.contains(&keyword(token)))
+    }
+
+    fn sign(&mut self, wanted: Token) -> bool {
+        self.take_if(|token| *token == wanted)
+    }
+
+    fn take_if(&mut self, test: impl Fn(&Token) -> bool) -> bool {
+        self.0.first().is_some_and(test) && self.0.split_off_first().is_some()
     }
 }

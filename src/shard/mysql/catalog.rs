@@ -1,12 +1,15 @@
 //! Reads tables and functions from `information_schema`.
 
 use mysql_async::prelude::Queryable;
+use sqlparser::tokenizer::Token;
 
-use super::Link;
+use super::{Link, failure};
 use crate::Result;
 use crate::row::{Batch, Value};
 use crate::shard::Server;
-use crate::sql::{Catalog, Dialect, Function, Name, Names, Statement, Table, TableColumn, TableKind, Volatility};
+use crate::sql::{
+    Catalog, Dialect, Function, Lexeme, Name, Names, Statement, Table, TableColumn, TableKind, Volatility, lex,
+};
 
 const SYSTEM_SCHEMAS: [&str; 4] = ["information_schema", "performance_schema", "mysql", "sys"];
 
@@ -78,34 +81,43 @@ pub(super) async fn read(link: &mut Link, names: &Names) -> Result<Catalog> {
     }
     let stored = "SELECT LOWER(routine_name) FROM information_schema.routines WHERE routine_type = 'FUNCTION' AND routine_schema <> 'sys'";
     let stored: Vec<String> = link.query(&Statement::new(stored, [])).await?.rows().map(|row| row.string(0)).collect();
-    // The planner may write a mean as a sum over a count.
-    let implied = ["sum", "count"].map(String::from).into_iter().filter(|_| names.functions.contains("avg"));
-    for name in &names.functions.iter().cloned().chain(implied).collect::<Vec<_>>() {
-        let user_defined = stored.contains(name);
+    for name in &names.functions {
+        let is_known = AGGREGATES.contains(&name.as_str()) || stored.contains(name);
+        // Only a loadable function takes an alias for an argument. It can read no table.
+        let is_loadable_aggregate =
+            !is_known && is_aggregate(link, &format!("{}(1 AS a)", Dialect::MySql.quote(name))).await;
+        let user_defined = stored.contains(name) || is_loadable_aggregate;
         let volatility = match name.as_str() {
             name if user_defined || SERVER_STATE.contains(&name) => Volatility::ShardLocal,
             name if RANDOM.contains(&name) => Volatility::Random,
             name if CLOCKS.contains(&name) => Volatility::Clock,
             _ => Volatility::Pure,
         };
-        let aggregate =
-            AGGREGATES.contains(&name.as_str()) || (user_defined && is_stored_aggregate(link, name).await?);
+        let aggregate = AGGREGATES.contains(&name.as_str())
+            || is_loadable_aggregate
+            || (user_defined && is_stored_aggregate(link, name).await?);
         catalog.functions.insert(name.clone(), Function { aggregate, user_defined, volatility, ..Function::default() });
     }
     Ok(catalog)
 }
 
 /// The catalog tells this only to privileged roles, but anybody can see that an aggregate is not allowed in a WHERE.
-async fn is_stored_aggregate(link: &mut Link, name: &str) -> Result<bool> {
+async fn is_aggregate(link: &mut Link, call: &str) -> bool {
     const MISPLACED_AGGREGATE: u16 = 1111;
+    match link.conn.prep(format!("SELECT 1 FROM DUAL WHERE {call}")).await {
+        Ok(prepared) => link.conn.close(prepared).await.is_ok_and(|()| false),
+        Err(error) => matches!(error, mysql_async::Error::Server(refusal) if refusal.code == MISPLACED_AGGREGATE),
+    }
+}
+
+async fn is_stored_aggregate(link: &mut Link, name: &str) -> Result<bool> {
     let arity = "SELECT specific_schema, max(ordinal_position) FROM information_schema.parameters
         WHERE routine_type = 'FUNCTION' AND LOWER(specific_name) = ? GROUP BY specific_schema";
     let namesakes = link.query(&Statement::new(arity, [Value::text(name)])).await?;
     for namesake in namesakes.rows() {
         let (schema, name) = (Dialect::MySql.quote(&namesake.string(0)), Dialect::MySql.quote(name));
         let arguments = vec!["NULL"; namesake.get(1).integer().unwrap_or(0) as usize].join(", ");
-        let prepared = link.conn.prep(format!("SELECT 1 FROM DUAL WHERE {schema}.{name}({arguments})")).await;
-        if matches!(prepared, Err(mysql_async::Error::Server(refusal)) if refusal.code == MISPLACED_AGGREGATE) {
+        if is_aggregate(link, &format!("{schema}.{name}({arguments})")).await {
             return Ok(true);
         }
     }
@@ -126,8 +138,8 @@ async fn table(link: &mut Link, wanted: &Name, home: &str) -> Result<Option<Tabl
         ("VIEW", _) => {
             let definition = ask("view_definition FROM information_schema.views", "").await?;
             // The stored text names the shard's own database, which differs from one shard to the next.
-            let own = format!("{}.", Dialect::MySql.quote(home));
-            match definition.rows().map(|row| row.string(0).replace(&own, "")).find(|text| !text.is_empty()) {
+
+            match definition.rows().map(|row| without_database(&row.string(0), home)).find(|text| !text.is_empty()) {
                 Some(text) => TableKind::View(text),
                 None => TableKind::Opaque("a view that the role may not SHOW"),
             }
@@ -144,6 +156,7 @@ async fn table(link: &mut Link, wanted: &Name, home: &str) -> Result<Option<Tabl
         collation: row.string(2),
         not_null: row.flag(3),
         hidden: row.flag(4),
+        is_domain: false,
     });
     let keys = "index_name, column_name FROM information_schema.statistics";
     let keys = ask(keys, "AND non_unique = 0 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index").await?;
@@ -161,6 +174,72 @@ async fn table(link: &mut Link, wanted: &Name, home: &str) -> Result<Option<Tabl
         steady: true,
         ..Table::default()
     }))
+}
+
+/// Takes the database off the names of tables, columns and functions. A table or an alias may have the same name.
+fn without_database(definition: &str, home: &str) -> String {
+    let (Ok(lexemes), own) = (lex(Dialect::MySql, definition), Dialect::MySql.quote(home)) else {
+        return definition.to_owned();
+    };
+    let text = |at: usize| lexemes.get(at).map_or("", |lexeme| &definition[lexeme.range.clone()]);
+    let (mut kept, mut copied) = (String::new(), 0);
+    // For each open parenthesis, whether a table may come next.
+    let mut expects_table = vec![false];
+    for (at, lexeme) in lexemes.iter().enumerate() {
+        let is_table = expects_table.last_mut().is_some_and(std::mem::take);
+        match text(at) {
+            "(" => expects_table.push(is_table),
+            ")" if expects_table.len() > 1 => drop(expects_table.pop()),
+            name if name == own && text(at + 1) == "." && text(at.wrapping_sub(1)) != "." => {
+                if is_table || [".", "("].contains(&text(at + 3)) {
+                    kept += &definition[copied..lexeme.range.start];
+                    copied = lexemes[at + 1].range.end;
+                }
+            }
+            _ => {
+                // FROM also stands inside TRIM and EXTRACT, where a column follows.
+                let is_in_call = || expects_table.len() > 1 && !opens_query(&lexemes[..at]);
+                let precedes_table =
+                    lexeme.is("join") || lexeme.is("straight_join") || (lexeme.is("from") && !is_in_call());
+                expects_table.last_mut().into_iter().for_each(|expects| *expects = precedes_table);
+            }
+        }
+    }
+    kept + &definition[copied..]
+}
+
+/// Whether the innermost parenthesis that is still open holds a SELECT.
+fn opens_query(before: &[Lexeme]) -> bool {
+    let mut depth = 0;
+    let own_level = before.iter().rev().map_while(|lexeme| {
+        depth += i32::from(lexeme.token == Token::RParen) - i32::from(lexeme.token == Token::LParen);
+        (depth >= 0).then_some((depth, lexeme))
+    });
+    own_level.into_iter().any(|(depth, lexeme)| depth == 0 && lexeme.is("select"))
+}
+
+/// Prepares the statement in a database that has none of the users' tables, and gives the first that it misses.
+pub(super) async fn unqualified_table(link: &mut Link, statement: &Statement) -> Result<Option<Name>> {
+    const UNKNOWN_TABLE: [u16; 2] = [1109, 1146];
+    // Syntax and privileges are checked before the tables are opened, and all else afterwards.
+    const TOO_EARLY: [u16; 5] = [1064, 1149, 1044, 1142, 1205];
+    let home = link.script("SELECT DATABASE(); USE information_schema".to_owned()).await?[0].row(0).get(0).string();
+    let outcome = match link.conn.prep(statement.text.as_str()).await {
+        Ok(prepared) => link.conn.close(prepared).await,
+        Err(error) => Err(error),
+    };
+    // A connection that stayed there must not be used again.
+    let back =
+        link.script(format!("USE {}", Dialect::MySql.quote(home.as_deref().unwrap_or("information_schema")))).await;
+    back.map_err(|error| crate::ErrorKind::Unavailable.error(error))?;
+    match outcome {
+        Err(mysql_async::Error::Server(refusal)) if UNKNOWN_TABLE.contains(&refusal.code) => {
+            let quoted = refusal.message.split('\'').nth(1).unwrap_or("a table");
+            Ok(Some(Name { schema: None, name: quoted.trim_start_matches("information_schema.").to_owned() }))
+        }
+        Err(mysql_async::Error::Server(refusal)) if !TOO_EARLY.contains(&refusal.code) => Ok(None),
+        other => other.map(|()| None).map_err(failure),
+    }
 }
 
 /// Statements that show the tables' definitions, each after a semicolon.

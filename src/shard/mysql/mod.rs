@@ -17,7 +17,7 @@ use mysql_async::{Conn, Opts, Params, Row};
 
 use super::{Connection, LOCK_NOT_AVAILABLE, Opening, Outlet, Server, Stamp};
 use crate::row::Batch;
-use crate::sql::{Access, Bound, Catalog, Description, Names, Stage, Statement, Type};
+use crate::sql::{Access, Bound, Catalog, Description, Name, Names, Stage, Statement, Type};
 use crate::{Error, ErrorKind, Result};
 
 struct Link {
@@ -140,6 +140,10 @@ impl Connection for Link {
 
     async fn fingerprint(&mut self, names: &Names) -> Result<String> {
         Ok(catalog::fingerprint(&self.script(format!("DO 0{}", catalog::definitions(names))).await?))
+    }
+
+    async fn tables_read(&mut self, statement: &Statement, _: &[Name]) -> Result<Vec<Name>> {
+        catalog::unqualified_table(self, statement).await.map(Vec::from_iter)
     }
 
     async fn stage(&mut self, stage: &Stage, rows: Arc<Vec<Batch>>) -> Result<()> {

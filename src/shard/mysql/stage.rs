@@ -13,6 +13,7 @@ use crate::{ErrorKind, Result};
 /// A statement takes at most 65,535 parameters.
 const VALUES_PER_INSERT: usize = 30_000;
 const INDEXED_CHARS: i32 = 100;
+const RESTORE_MODE: &str = "; SET sql_mode = @riffle_mode, @riffle_mode = NULL";
 const RESTORE_PARALLEL_SCANS: &str = "; SET innodb_parallel_read_threads = DEFAULT";
 
 pub(super) async fn create(link: &mut Link, stage: &Stage) -> Result<()> {
@@ -30,16 +31,27 @@ pub(super) async fn create(link: &mut Link, stage: &Stage) -> Result<()> {
     };
     let json_columns = stage.types.iter().enumerate().filter_map(json_column);
     let declared: Vec<String> = json_columns.chain(stage.indexed.iter().filter(can_index).map(index)).collect();
-    let declared = if declared.is_empty() { String::new() } else { format!("({})", declared.join(", ")) };
     // The outer join makes every column nullable.
-    let text = format!(
-        "CREATE TEMPORARY TABLE {} {declared} SELECT shape.* FROM (SELECT 1) one
-         LEFT JOIN (SELECT * FROM ({}) shape LIMIT 0) shape ON FALSE LIMIT 0",
-        stage.name, stage.shape.text
-    );
-    link.query(&Statement { text, ..stage.shape.clone() }).await.map_err(|error| match error.kind() {
+    let create = |declared: &[String]| {
+        let declared = if declared.is_empty() { String::new() } else { format!("({})", declared.join(", ")) };
+        let text = format!(
+            "CREATE TEMPORARY TABLE {} {declared} SELECT shape.* FROM (SELECT 1) one \
+             LEFT JOIN (SELECT * FROM ({}) shape LIMIT 0) shape ON FALSE LIMIT 0",
+            stage.name, stage.shape.text
+        );
+        Statement { text, ..stage.shape.clone() }
+    };
+    let created = match link.query(&create(&declared)).await {
+        // A key slows the inserts, so it is added only for a server that insists on one.
+        Err(error) if error.to_string().contains("primary key") => {
+            link.query(&create(&[&declared[..], &["riffle_row BIGINT AUTO_INCREMENT PRIMARY KEY".to_owned()]].concat()))
+                .await
+        }
+        outcome => outcome,
+    };
+    created.map_err(|error| match error.kind() {
         ErrorKind::Forbidden => {
-            error.at("this query is finished in a temporary table, so grant CREATE TEMPORARY TABLES")
+            error.at("this query gathers rows in a temporary table, so grant CREATE TEMPORARY TABLES")
         }
         _ => error,
     })?;
@@ -54,7 +66,18 @@ pub(super) async fn fill(link: &mut Link, stage: &Stage, batches: &[Batch]) -> R
         link.conn.query_drop("SET innodb_parallel_read_threads = 1").await.map_err(failure)?;
         link.undo += RESTORE_PARALLEL_SCANS;
     }
+    // Whatever date a shard holds must arrive as it is. The mode would also change what the user's casts give.
+    let has_dates = stage.types.iter().any(|ty| ty.cast.starts_with("DATE"));
+    if has_dates {
+        link.undo += RESTORE_MODE;
+        link.script(
+            "SET @riffle_mode = @@sql_mode, sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'ALLOW_INVALID_DATES')"
+                .to_owned(),
+        )
+        .await?;
+    }
     let width = stage.types.len();
+    let columns = (0..width).map(column_name).collect::<Vec<_>>().join(",");
     let placeholders = format!("({})", stage.types.iter().map(placeholder).collect::<Vec<_>>().join(","));
     let mut inserts = HashMap::new();
     for batch in batches {
@@ -63,7 +86,11 @@ pub(super) async fn fill(link: &mut Link, stage: &Stage, batches: &[Batch]) -> R
             // Few different sizes, so that the statements stay prepared.
             let count = 1 << rows.len().min(VALUES_PER_INSERT / width).ilog2();
             let values = rows.by_ref().take(count).flat_map(|row| row.cells().zip(&stage.types)).map(value);
-            let text = format!("INSERT INTO {} VALUES {}", stage.name, vec![placeholders.as_str(); count].join(","));
+            let text = format!(
+                "INSERT INTO {} ({columns}) VALUES {}",
+                stage.name,
+                vec![placeholders.as_str(); count].join(",")
+            );
             let insert = link.conn.prep(text).await.map_err(failure)?;
             link.conn.exec_drop(&insert, values.collect::<Vec<_>>()).await.map_err(failure)?;
             inserts.insert(count, insert);
@@ -73,12 +100,20 @@ pub(super) async fn fill(link: &mut Link, stage: &Stage, batches: &[Batch]) -> R
     for insert in inserts.into_values() {
         link.conn.close(insert).await.map_err(failure)?;
     }
+    if has_dates {
+        link.script(format!("DO 0{RESTORE_MODE}")).await?;
+        link.undo = link.undo.replace(RESTORE_MODE, "");
+    }
     Ok(())
 }
 
-/// MySQL reads a bare parameter for a TIME as a time of day.
-fn placeholder(ty: &Type) -> &'static str {
-    if ty.column.native_type == "time" { "CAST(? AS CHAR)" } else { "?" }
+fn placeholder(ty: &Type) -> String {
+    match &ty.lossy_charset {
+        Some(charset) => format!("CONVERT(UNHEX(?) USING {charset})"),
+        // MySQL reads a bare parameter for a TIME as a time of day.
+        None if ty.column.native_type == "time" => "CAST(? AS CHAR)".to_owned(),
+        None => "?".to_owned(),
+    }
 }
 
 /// MySQL would take the bytes of a BIT for text, and change their character set.
@@ -87,6 +122,7 @@ fn value((cell, ty): (Cell<'_>, &Type)) -> Value {
         Cell::Bytes(bytes) if ty.column.native_type == "bit" => {
             Value::UInt(bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte)))
         }
+        Cell::Bytes(bytes) if ty.lossy_charset.is_some() => hex::encode(bytes).into(),
         _ => types::bound(cell),
     }
 }

@@ -11,6 +11,8 @@ use crate::row::{Batch, Cell, Column, Compare, Kind};
 use crate::sql::{Sorting, Statement, Type, column_name};
 
 const BINARY_CHARSET: u16 = 63;
+/// These have two codes for some character, or codes that Unicode lacks.
+const LOSSY_CHARSETS: [&str; 9] = ["cp932", "sjis", "eucjpms", "ujis", "big5", "gbk", "gb2312", "euckr", "armscii8"];
 /// The connection's character set takes up to this many bytes for a character.
 const BYTES_PER_CHAR: u32 = 4;
 /// What COERCIBILITY gives for text with a COLLATE, and for a value that is shown as text but is not.
@@ -94,8 +96,9 @@ pub(super) async fn describe_values(link: &mut Link, shape: &Statement) -> Resul
         {
             Some((_, name)) => (ty.cast, ty.column.native_type) = ((*name).to_owned(), name.to_ascii_lowercase()),
             None => {
-                (ty.cast, ty.collation) =
-                    (format!("CHAR CHARACTER SET {}", row.string(4 * place)), Some(row.string(4 * place + 1)))
+                let charset = row.string(4 * place);
+                (ty.cast, ty.collation) = (format!("CHAR CHARACTER SET {charset}"), Some(row.string(4 * place + 1)));
+                ty.lossy_charset = LOSSY_CHARSETS.contains(&charset.as_str()).then_some(charset);
             }
         }
     }

@@ -16,7 +16,7 @@ use super::{Connection, Engine, Opening, Outlet, Server, Stamp};
 use crate::error::fail;
 use crate::row::{Batch, Compare};
 use crate::settings::keys;
-use crate::sql::{Access, Catalog, Description, Names, Sorting, Stage, Statement, Type};
+use crate::sql::{Access, Catalog, Description, Name, Names, Sorting, Stage, Statement, Type};
 use crate::tls::{self, Verify};
 use crate::{Error, ErrorKind, Result, Settings};
 
@@ -142,6 +142,10 @@ impl Connection for Pinot {
 
     async fn fingerprint(&mut self, _: &Names) -> Result<String> {
         Ok(String::new())
+    }
+
+    async fn tables_read(&mut self, _: &Statement, _: &[Name]) -> Result<Vec<Name>> {
+        fail!(Unsupported, "Pinot does not say which tables a query reads")
     }
 
     async fn stage(&mut self, _: &Stage, _: Arc<Vec<Batch>>) -> Result<()> {

@@ -6,7 +6,7 @@ use super::{Link, quoted};
 use crate::row::{Cell, Row};
 use crate::shard::Server;
 use crate::sql::{
-    Catalog, Function, Guard, Name, Names, Statement, Table, TableColumn, TableKind, Volatility, array_literal,
+    Catalog, Function, Guard, Name, Names, Policy, Statement, Table, TableColumn, TableKind, Volatility, array_literal,
 };
 use crate::{ErrorKind, Result};
 
@@ -23,10 +23,15 @@ const MOST_LOCKED_CHILDREN: i64 = 64;
 const TABLES: &str = "
     SELECT wanted.place, n.nspname, c.relname, pg_table_is_visible(c.oid), c.relkind::text,
         CASE WHEN c.relkind = 'v' AND sources.are_named IS NOT FALSE THEN pg_get_viewdef(c.oid) END,
-        NOT c.relrowsecurity AND c.relpersistence = 'p' AND children.are_steady IS NOT FALSE,
+        NOT c.relrowsecurity AND c.relam IN (0, 2) AND c.relpersistence = 'p' AND children.are_steady IS NOT FALSE,
         (SELECT coalesce(json_agg(json_build_array(a.attname,
             format_type(a.atttypid, a.atttypmod) || coalesce(
-                (SELECT ' (' || string_agg(enumlabel, ', ' ORDER BY enumsortorder) || ')' FROM pg_enum WHERE enumtypid = a.atttypid), ''),
+                (SELECT ' (' || string_agg(enumlabel, ', ' ORDER BY enumsortorder) || ')' FROM pg_enum WHERE enumtypid = a.atttypid),
+                (SELECT ' {' || string_agg(field.attname || ' ' || format_type(field.atttypid, field.atttypmod), ', ' ORDER BY field.attnum) || '}'
+                 FROM pg_type own JOIN pg_type whole ON whole.oid IN (own.oid, own.typelem, own.typbasetype)
+                 JOIN pg_attribute field ON field.attrelid = whole.typrelid AND field.attnum > 0 AND NOT field.attisdropped
+                 WHERE own.oid = a.atttypid), ''),
+            (SELECT typtype = 'd' FROM pg_type WHERE oid = a.atttypid),
             CASE a.attcollation WHEN 0 THEN '' WHEN 100 THEN {default} ELSE a.attcollation::regcollation::text END,
             NOT EXISTS (SELECT FROM pg_attribute own
                 WHERE own.attrelid = ANY (c.oid || children.heirs) AND own.attname = a.attname
@@ -58,13 +63,22 @@ const TABLES: &str = "
             WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::bool END),
         (SELECT coalesce(json_agg(json_build_array(space.nspname, pg_table_is_visible(up.oid), up.relname)), '[]')
          FROM pg_partition_ancestors(c.oid) JOIN pg_class up ON up.oid = relid
-         JOIN pg_namespace space ON space.oid = up.relnamespace WHERE up.oid <> c.oid)
+         JOIN pg_namespace space ON space.oid = up.relnamespace WHERE up.oid <> c.oid),
+        (SELECT coalesce(json_agg(json_build_array(
+                    format('SELECT 1 FROM %I.%I WHERE %s', n.nspname, c.relname, pg_get_expr(p.polqual, c.oid)),
+                    row_security_active(c.oid) AND EXISTS (
+                        SELECT FROM unnest(p.polroles) role WHERE CASE role WHEN 0 THEN true ELSE pg_has_role(role, 'USAGE') END))
+                ORDER BY p.polname), '[]')
+         FROM pg_policy p WHERE c.relrowsecurity AND p.polrelid = c.oid AND p.polcmd IN ('r', '*') AND p.polqual IS NOT NULL
+            AND (pg_get_expr(p.polqual, c.oid) ~ 'SELECT|_to_xml|ts_stat|ts_rewrite' OR EXISTS (
+                SELECT FROM pg_depend d WHERE d.classid = 'pg_policy'::regclass AND d.objid = p.oid AND d.refclassid <> 'pg_class'::regclass))),
+        c.relrowsecurity
     FROM unnest($1::text[]) WITH ORDINALITY wanted (name, place)
     JOIN pg_class c ON c.oid = to_regclass(wanted.name)
     JOIN pg_namespace n ON n.oid = c.relnamespace,
     LATERAL (
         WITH RECURSIVE line (oid) AS (SELECT c.oid UNION SELECT inhrelid FROM line JOIN pg_inherits ON inhparent = line.oid)
-        SELECT count(*), bool_and(child.relkind <> 'f' AND child.relpersistence = 'p') AS are_steady,
+        SELECT count(*), bool_and(child.relkind <> 'f' AND child.relam IN (0, 2) AND child.relpersistence = 'p') AS are_steady,
             array_agg(child.oid) FILTER (WHERE NOT child.relispartition) AS heirs
         FROM line JOIN pg_class child USING (oid) WHERE oid <> c.oid) children,
     LATERAL (
@@ -98,18 +112,24 @@ pub(super) async fn read(link: &Link, names: &Names) -> Result<Catalog> {
         let params = vec![array_literal(names.iter().map(|name| Cell::Text(name.as_bytes())))];
         link.query(&Statement { text, params, ..Statement::default() }).await
     };
-    let (tables, functions) = tokio::try_join!(
+    let (hooks, tables, functions) = tokio::try_join!(
+        super::hooks::read(link),
         ask(TABLES.replace("{default}", DEFAULT_COLLATION), wanted.iter().map(|name| quoted(name)).collect()),
         ask(FUNCTIONS.to_owned(), names.functions.iter().cloned().collect())
     )?;
-    let mut catalog = Catalog::default();
+    let mut catalog = Catalog { hooks, ..Catalog::default() };
     for row in tables.rows() {
         catalog.tables.insert(wanted[row.get(0).integer().unwrap_or(1) as usize - 1].clone(), table(row)?);
     }
     for row in functions.rows() {
         let name = row.string(0);
         let volatility = volatility(&name, &row.string(3), row.flag(4), row.flag(5));
+        let runs_sql = volatility == Volatility::ShardLocal
+            && (name.contains("_to_xml")
+                || ["ts_stat", "ts_rewrite"].contains(&name.as_str())
+                || (row.flag(5) && !row.flag(4)));
         let function: &mut Function = catalog.functions.entry(name).or_default();
+        function.runs_sql |= runs_sql;
         function.aggregate |= row.flag(1);
         function.returns_set |= row.flag(2);
         function.user_defined |= !row.flag(4) && !row.flag(5);
@@ -119,7 +139,7 @@ pub(super) async fn read(link: &Link, names: &Names) -> Result<Catalog> {
     Ok(catalog)
 }
 
-fn parsed<T: for<'de> Deserialize<'de>>(row: Row<'_>, column: usize) -> Result<T> {
+pub(super) fn parsed<T: for<'de> Deserialize<'de>>(row: Row<'_>, column: usize) -> Result<T> {
     serde_json::from_str(&row.string(column)).map_err(|error| ErrorKind::Internal.error(error))
 }
 
@@ -141,19 +161,29 @@ fn table(row: Row<'_>) -> Result<Table> {
         _ if may_read && (is_view || kind == TableKind::Table) => Guard::SecondLook,
         _ => Guard::Needless,
     };
-    let column =
-        |(name, type_name, collation, not_null)| TableColumn { name, type_name, collation, not_null, hidden: false };
+    let column = |(name, type_name, is_domain, collation, not_null)| TableColumn {
+        name,
+        type_name,
+        collation,
+        not_null,
+        hidden: false,
+        is_domain,
+    };
     let reference = |(column, schema, name, other)| (column, Name { schema, name }, other);
     let spellings = |(schema, is_visible, name): (String, bool, String)| {
         [Some(Name { schema: Some(schema), name: name.clone() }), is_visible.then_some(Name { schema: None, name })]
     };
+    let policies: Vec<Policy> =
+        parsed::<Vec<_>>(row, 16)?.into_iter().map(|(query, applies)| Policy { query, applies }).collect();
     Ok(Table {
         name: Name { schema: (!row.flag(3)).then(|| schema.clone()), name: row.string(2) },
         schema,
         partition_of: parsed::<Vec<_>>(row, 15)?.into_iter().flat_map(spellings).flatten().collect(),
         steady: row.flag(6) && kind == TableKind::Table,
         guard,
-        is_deep: is_view || row.flag(10),
+        is_deep: is_view || row.flag(10) || row.flag(17),
+        policies,
+        columns_differ: false,
         is_sealed: is_view && !(may_read && row.flag(14)),
         kind,
         columns: parsed::<Vec<_>>(row, 7)?.into_iter().map(column).collect(),

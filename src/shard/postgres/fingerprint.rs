@@ -34,6 +34,10 @@ const BENEATH: &str = "(
             WHERE t.oid = beneath.oid
         OFFSET 0) written)";
 
+/// Every operator or cast of a user's depends on its function.
+const HOOKS: &str =
+    "SELECT xmin FROM pg_depend WHERE classid IN ('pg_operator'::regclass, 'pg_cast'::regclass) AND objid >= 16384";
+
 /// An expression over the ids of the transactions that last wrote the names' catalog rows.
 pub(super) fn expression(names: &Names) -> String {
     let tables: Vec<String> =
@@ -47,6 +51,8 @@ pub(super) fn expression(names: &Names) -> String {
         let functions: Vec<String> = names.functions.iter().map(|name| escape_literal(name)).collect();
         parts.push(format!("SELECT xmin FROM pg_proc WHERE proname IN ({})", functions.join(", ")));
     }
+    parts.push(HOOKS.to_owned());
+    parts.extend(names.is_deep.then(|| format!("SELECT xmin FROM pg_policy WHERE polrelid = ANY ({tables})")));
     parts.extend(names.is_deep.then(|| BENEATH.replace("{tables}", &tables)));
     format!(
         "(SELECT concat(count(*), ' ', sum(xmin::text::int8), {tables}) FROM ({}) written)",

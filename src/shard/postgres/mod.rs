@@ -7,6 +7,8 @@ mod cursor;
 mod decode;
 mod explain;
 mod fingerprint;
+mod hooks;
+mod locks;
 mod types;
 
 use std::fmt::Write;
@@ -86,10 +88,11 @@ impl Connection for Link {
             let _ = write!(text, "; SELECT set_config({}, {}, true)", escape_literal(name), escape_literal(value));
         }
         let fingerprint = opening.watched.as_deref().map_or_else(|| "NULL".to_owned(), fingerprint::expression);
-        // A standby's snapshot does not name exactly what it sees, so it proves nothing.
+        // A standby's snapshot does not name exactly what it sees, and a Citus node's says nothing of the other nodes.
         let _ = write!(
             text,
-            "; SELECT pg_is_in_recovery(), pg_current_snapshot(), pg_postmaster_start_time(), {fingerprint}"
+            "; SELECT pg_is_in_recovery() OR to_regclass('pg_dist_partition') IS NOT NULL, pg_current_snapshot(), \
+             pg_postmaster_start_time(), {fingerprint}"
         );
         let client = self.client.clone();
         let mut stamp = async move {
@@ -151,6 +154,10 @@ impl Connection for Link {
             .await?
             .row(0)
             .string(0))
+    }
+
+    async fn tables_read(&mut self, statement: &Statement, _: &[Name]) -> Result<Vec<Name>> {
+        locks::tables_read(self, statement).await
     }
 
     /// The rows travel with the statement. They have no index, so a nested loop over them would be quadratic.

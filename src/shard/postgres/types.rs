@@ -121,6 +121,7 @@ fn read(ty: &PgType, modifier: i32, row: Row<'_>) -> Type {
         direct: kind.is_some(),
         is_json_text: false,
         has_explicit_collation: false,
+        lossy_charset: None,
         wire: Wire {
             oid: ty.oid(),
             modifier,

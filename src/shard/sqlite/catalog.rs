@@ -1,6 +1,7 @@
 //! Reads tables and functions from SQLite's schema.
 
 use rusqlite::Connection as Database;
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 
 use super::{failure, query};
 use crate::Result;
@@ -63,7 +64,14 @@ fn table(database: &Database, wanted: &str) -> Result<Option<Table>> {
             _ => String::new(),
         };
         let (type_name, hidden) = (affinity(&row.string(1)).to_owned(), row.get(4).integer() == Some(1));
-        columns.push(TableColumn { name: column, type_name, collation, not_null: row.flag(2), hidden });
+        columns.push(TableColumn {
+            name: column,
+            type_name,
+            collation,
+            not_null: row.flag(2),
+            hidden,
+            is_domain: false,
+        });
     }
     let (mut unique_keys, has_primary_index) = unique_indexes(database, &name, &columns)?;
     if kind == TableKind::Table && listed.is_some_and(|row| !row.flag(2)) {
@@ -75,7 +83,14 @@ fn table(database: &Database, wanted: &str) -> Result<Option<Table>> {
         for name in ROWID_NAMES {
             if !columns.iter().any(|column| column.name.eq_ignore_ascii_case(name)) {
                 let (type_name, collation) = ("INTEGER".to_owned(), "BINARY".to_owned());
-                columns.push(TableColumn { name: name.to_owned(), type_name, collation, not_null: true, hidden: true });
+                columns.push(TableColumn {
+                    name: name.to_owned(),
+                    type_name,
+                    collation,
+                    not_null: true,
+                    hidden: true,
+                    is_domain: false,
+                });
                 unique_keys.push(vec![name.to_owned()]);
             }
         }
@@ -99,6 +114,34 @@ fn unique_indexes(database: &Database, table: &str, columns: &[TableColumn]) -> 
         keys.extend(parts.rows().map(|part| column(part.string(0), part.string(1))).collect::<Option<Vec<_>>>());
     }
     Ok((keys, indexes.rows().any(|index| index.flag(1))))
+}
+
+/// SQLite asks its authorizer about each column that a statement reads, and each table of which it reads none.
+pub(super) fn tables_read(database: &mut Database, text: &str, shadowed: &[Name]) -> Result<Vec<Name>> {
+    let (sender, reads) = std::sync::mpsc::channel();
+    let record = move |context: AuthContext<'_>| {
+        if let AuthAction::Read { table_name, column_name } = context.action {
+            // In the second case it gives the name as it was written, even if that is a CTE's.
+            let _ = sender.send((table_name.to_owned(), column_name.is_empty() && context.database_name.is_none()));
+        }
+        Authorization::Allow
+    };
+    database.authorizer(Some(record)).map_err(failure)?;
+    let prepared = database.prepare(text).map(drop);
+    database.authorizer(None::<fn(AuthContext<'_>) -> Authorization>).and(prepared).map_err(failure)?;
+
+    let is_cte = |name: &String| shadowed.iter().any(|table| table.name.eq_ignore_ascii_case(name));
+    let read = reads.try_iter().filter(|(name, may_be_cte)| !(*may_be_cte && is_cte(name))).map(|(name, _)| name);
+    let mut tables = Vec::new();
+    for name in read.collect::<std::collections::BTreeSet<_>>() {
+        let stored = "SELECT name FROM sqlite_schema WHERE name = ? COLLATE NOCASE AND type IN ('table', 'view') AND name NOT GLOB 'sqlite_*'";
+        tables.extend(
+            ask(database, stored, &name)?
+                .rows()
+                .map(|row| Name { schema: Some("main".to_owned()), name: row.string(0) }),
+        );
+    }
+    Ok(tables)
 }
 
 pub(super) fn server(database: &Database) -> Result<Server> {

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod file;
+mod math;
 mod types;
 
 use std::sync::Arc;
@@ -18,14 +19,14 @@ use tokio::sync::oneshot;
 use super::{Connection, Engine, Opening, Outlet, Server, Stamp};
 use crate::error::fail;
 use crate::row::{Batch, Cell};
-use crate::sql::{Access, Bound, Catalog, Description, Names, Stage, Statement, Type, column_name};
+use crate::sql::{Access, Bound, Catalog, Description, Name, Names, Stage, Statement, Type, column_name};
 use crate::{Error, ErrorKind, Result};
 
 /// SQLite recurses over expressions, up to its own depth limit.
 const STACK_BYTES: usize = 16 << 20;
 const STEPS_BETWEEN_CHECKS: i32 = 10_000;
 
-type Task = Box<dyn FnOnce(&Database) + Send>;
+type Task = Box<dyn FnOnce(&mut Database) + Send>;
 
 pub(super) struct Sqlite(Arc<File>);
 
@@ -43,10 +44,11 @@ impl Engine for Sqlite {
         let is_stopped = stopped.clone();
         database.progress_handler(STEPS_BETWEEN_CHECKS, Some(move || is_stopped.load(Relaxed))).map_err(failure)?;
         types::add_digest_function(&mut database).map_err(failure)?;
+        math::add_functions(&database).map_err(failure)?;
         let (tasks, queue) = std::sync::mpsc::channel::<Task>();
         let thread = std::thread::Builder::new().name("riffle-sqlite".into()).stack_size(STACK_BYTES);
         thread
-            .spawn(move || queue.iter().for_each(|task| task(&database)))
+            .spawn(move || queue.iter().for_each(|task| task(&mut database)))
             .map_err(|e| ErrorKind::Unavailable.error(e))?;
         Ok(Box::new(Link { file: self.0.clone(), identity, tasks, stopped }))
     }
@@ -60,7 +62,10 @@ struct Link {
 }
 
 impl Link {
-    async fn with<T: Send + 'static>(&self, work: impl FnOnce(&Database) -> Result<T> + Send + 'static) -> Result<T> {
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (reply, replied) = oneshot::channel();
         let _ = self.tasks.send(Box::new(|database| drop(reply.send(work(database)))));
         replied.await.map_err(|_| ErrorKind::Unavailable.error("its thread has stopped"))?
@@ -133,6 +138,11 @@ impl Connection for Link {
         self.with(move |database| fingerprint(database, identity)).await
     }
 
+    async fn tables_read(&mut self, statement: &Statement, shadowed: &[Name]) -> Result<Vec<Name>> {
+        let (text, shadowed) = (statement.text.clone(), shadowed.to_vec());
+        self.with(move |database| catalog::tables_read(database, &text, &shadowed)).await
+    }
+
     /// The temporary database is writable, and the rollback empties it.
     async fn stage(&mut self, stage: &Stage, rows: Arc<Vec<Batch>>) -> Result<()> {
         let Stage { name, types, indexed, .. } = stage.clone();
@@ -154,7 +164,7 @@ impl Connection for Link {
     }
 
     async fn server(&mut self) -> Result<Server> {
-        self.with(catalog::server).await
+        self.with(|database| catalog::server(database)).await
     }
 
     async fn end(&mut self) -> Result<()> {

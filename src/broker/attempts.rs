@@ -1,0 +1,117 @@
+//! Tries plans for a query, best first, until a shard has described and confirmed one.
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::prepare::{Prepared, blocking, describe_as_written, inputs};
+use super::schema::Schema;
+use super::snapshot::Snapshot;
+use super::types::{add_types, as_refusal};
+use super::{Broker, Digest, Pace, Request};
+use crate::plan::{self, Attempt, Facts, Inputs, Plan};
+use crate::sql::Type;
+use crate::{ErrorKind, Result};
+
+impl Broker {
+    /// Tries each plan in turn. If all are refused, the first refusal says best why.
+    pub(super) async fn build(
+        &self,
+        request: &Request,
+        mut schema: Arc<Schema>,
+        [key, schema_key]: [Digest; 2],
+    ) -> Result<Arc<Prepared>> {
+        let mut snapshot = Some(self.first_shard(request).await);
+        let (described, param_types) =
+            describe_as_written(request, &snapshot.as_ref().expect("it is open").sessions[0]).await?;
+        schema.check_agreement(&request.text)?;
+        let inputs = inputs(request, param_types.clone(), schema.catalog.mariadb);
+
+        let mut first_refusal = None;
+        for attempt in Attempt::ALL {
+            if attempt == Attempt::LastResort {
+                drop(snapshot.take());
+                schema = self.widened(request, schema).await?;
+            }
+            let mut columns = described.clone();
+            let planned = async {
+                let mut plan = self.plan(request, &schema, &described, attempt).await?;
+                // A refused statement ends a PostgreSQL transaction, so each plan that is tried has a session of its own.
+                let snapshot = match snapshot.take() {
+                    Some(open) => open,
+                    None => self.first_shard(request).await,
+                };
+                let typed = add_types(&mut plan, &inputs, &mut columns, &snapshot.sessions[0]).await;
+                snapshot.close().await;
+                typed?;
+                self.confirm(request, &plan, &inputs).await.map(|()| plan)
+            };
+            match planned.await {
+                Ok(plan) => {
+                    if let Some(fallback) = attempt.fallback() {
+                        metrics::counter!("riffle_plan_fallbacks_total", "to" => fallback).increment(1);
+                    }
+                    let size_bytes = 2 * plan.size_bytes() + 1024 * (columns.len() + param_types.len() + 4);
+                    return Ok(Arc::new(Prepared {
+                        key,
+                        schema_key,
+                        schema,
+                        plan,
+                        attempt,
+                        columns,
+                        param_types,
+                        size_bytes,
+                    }));
+                }
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    tracing::debug!(%error, ?attempt, "a plan was refused");
+                    first_refusal.get_or_insert(error);
+                }
+                // The last resort also reads columns that the query does not.
+                Err(error) if error.kind() == ErrorKind::Forbidden && attempt == Attempt::LastResort => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Err(first_refusal.unwrap_or_else(|| ErrorKind::Internal.error("no plan was tried")))
+    }
+
+    pub(super) async fn first_shard(&self, request: &Request) -> Snapshot<'_> {
+        Snapshot::open(self, &request.shards[..1], self.opening(request, Pace::Live)).await
+    }
+
+    async fn plan(&self, request: &Request, schema: &Arc<Schema>, columns: &[Type], attempt: Attempt) -> Result<Plan> {
+        let (broker, text, schema, columns) = (self.clone(), request.text.clone(), schema.clone(), columns.to_vec());
+        let is_sharded = request.shards.len() > 1;
+        let work = move |abandoned: &CancellationToken| {
+            let facts =
+                Facts { catalog: &schema.catalog, layout: &broker.0.layout, columns: &columns, is_sharded, abandoned };
+            plan::plan(&text, &facts, attempt)
+        };
+        blocking(work).await?
+    }
+
+    /// The schema of all that the query could name if it is not understood.
+    async fn widened(&self, request: &Request, schema: Arc<Schema>) -> Result<Arc<Schema>> {
+        let text = request.text.clone();
+        let names = blocking(move |_| plan::wide_names(&text)).await?;
+        let is_covered = request.shards.len() == 1 || names.functions.is_subset(&schema.watched.functions);
+        if is_covered { Ok(schema) } else { self.load_schema(request, &names).await }
+    }
+
+    /// Has a shard say which tables the plan's statements read. A transaction that has read none yet is needed for that.
+    async fn confirm(&self, request: &Request, plan: &Plan, inputs: &Inputs) -> Result<()> {
+        if request.shards.len() == 1 {
+            return Ok(());
+        }
+        let snapshot = self.first_shard(request).await;
+        for claim in plan.claims(inputs) {
+            let found = snapshot.sessions[0].tables_read(claim.statement.clone(), claim.shadowed.clone()).await;
+            claim.check(&found.map_err(as_refusal)?)?;
+        }
+        snapshot.close().await;
+        Ok(())
+    }
+}

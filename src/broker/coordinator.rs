@@ -1,0 +1,66 @@
+//! Serves a range of a query that one shard answers from the rows that all of them send.
+
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+
+use super::gather::{Gathered, slices};
+use super::range::{Found, Range, total_within};
+use super::run::Run;
+use super::sink::{Sink, pour};
+use crate::Result;
+use crate::plan::{Coordinator, Form, Scalar, Window};
+use crate::row::Cell;
+use crate::sql::Type;
+
+impl Run<'_> {
+    pub async fn coordinate(&self, coordinator: &Coordinator, range: &Range, sink: &mut dyn Sink) -> Result<Found> {
+        let (gather, reason) = (&coordinator.gather, self.prepared.plan.reason);
+        if gather.is_led() {
+            let (rows, found) = self.gather(gather, range, reason).await?;
+            self.stage(gather, &rows).await?;
+            self.read_answer(coordinator, &rows, Window::default(), None, sink).await?;
+            return Ok(found);
+        }
+        let rows = self.gather_and_stage(gather, reason).await?;
+        let (window, mut total) = (self.request.window, None);
+        if range.with_total || range.counts_from_end() {
+            let counted = self.coordinating_session().fetch(coordinator.count(&self.inputs, &slices(&rows))).await?;
+            total = counted.row(0).get(0).integer().map(|count| total_within(window, count as u64));
+        }
+        let span = range.span(window, total)?;
+        let read = self.read_answer(coordinator, &rows, span.within(window), span.rows, sink).await?;
+        Ok(span.found(read, total.filter(|_| range.with_total)))
+    }
+
+    /// Runs the subqueries whose values the rest of the plan needs.
+    pub async fn scalars(&self, coordinator: &Coordinator) -> Result<Arc<[Scalar]>> {
+        let rows = self.gather_and_stage(&coordinator.gather, "a subquery in a filter reads them").await?;
+        let (session, types) = (self.coordinating_session(), &coordinator.output_types);
+        let selection = (0..types.len()).map(|index| (index, Form::Carried)).collect();
+        let found =
+            session.fetch(coordinator.select(&self.inputs, &slices(&rows), &selection, Window::default())).await?;
+        if !coordinator.gather.stages(&self.inputs).is_empty() {
+            session.leave_stages().await?;
+        }
+        let scalar = |(ty, cell): (&Type, Cell<'_>)| Scalar { ty: ty.clone(), value: Some(cell.to_value()) };
+        Ok(types.iter().zip(found.row(0).cells()).map(scalar).collect())
+    }
+
+    /// Gives the sink the first `shown` rows of the window, and says how many rows were read.
+    async fn read_answer(
+        &self,
+        coordinator: &Coordinator,
+        rows: &Gathered,
+        window: Window,
+        shown: Option<u64>,
+        sink: &mut dyn Sink,
+    ) -> Result<u64> {
+        let selection = sink.selection(coordinator.output_types.len());
+        let mut answer =
+            self.coordinating_session().stream(coordinator.select(&self.inputs, &slices(rows), &selection, window));
+        let first = answer.try_next().await?;
+        sink.begin(&self.prepared.columns).await?;
+        pour(first, answer, 0, shown, sink).await
+    }
+}

@@ -1,0 +1,174 @@
+//! Fetches a plan's fragments from the shards, within a budget, and hands their rows to the coordinator.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+
+use super::range::{Found, Range};
+use super::run::Run;
+use super::sink::Sink;
+use crate::error::fail;
+use crate::plan::{Fetch, Form, Fragment, Gather, Selection};
+use crate::row::{Batch, Cell, Row};
+use crate::settings::keys;
+use crate::shard::Session;
+use crate::sql::{Statement, Type};
+use crate::{ErrorKind, Result, Settings};
+
+/// What a query may still gather.
+struct Budget<'a> {
+    settings: &'a Settings,
+    rows: AtomicU64,
+    bytes: AtomicU64,
+}
+
+impl Budget<'_> {
+    fn rows_left(&self) -> u64 {
+        self.settings.number(keys::MAX_GATHER_ROWS).saturating_sub(self.rows.load(Relaxed))
+    }
+
+    fn spend(&self, batch: &Batch) -> Result<()> {
+        for (spent, amount, key, unit) in [
+            (&self.rows, batch.len(), keys::MAX_GATHER_ROWS, "rows"),
+            (&self.bytes, batch.size_bytes(), keys::MAX_GATHER_BYTES, "bytes"),
+        ] {
+            let most = self.settings.number(key);
+            if spent.fetch_add(amount as u64, Relaxed) + amount as u64 > most {
+                fail!(TooLarge, "this query needs more than {most} {unit} on one shard ({key})");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Each fragment's rows.
+pub(super) type Gathered = Vec<Arc<Vec<Batch>>>;
+
+impl Run<'_> {
+    /// For a plan that is not led, whose fragments have the same rows for every page.
+    pub async fn gather_and_stage(&self, gather: &Gather, reason: &str) -> Result<Gathered> {
+        let mut hit = self.look_up(!gather.fragments.is_empty()).await?;
+        let rows = match &hit.entry.fragments {
+            Some(rows) => rows.clone(),
+            None => hit.entry.fragments.insert(self.gather(gather, &Range::WHOLE, reason).await?.0).clone(),
+        };
+        self.write_back(hit).await?;
+        self.stage(gather, &rows).await?;
+        Ok(rows)
+    }
+
+    pub fn coordinating_session(&self) -> &Session {
+        &self.snapshot.sessions[self.coordinator]
+    }
+
+    pub async fn stage(&self, gather: &Gather, rows: &Gathered) -> Result<()> {
+        for (index, stage) in gather.stages(&self.inputs) {
+            self.coordinating_session().stage(stage, rows[index].clone()).await?;
+        }
+        Ok(())
+    }
+
+    /// Also gives what a leading fragment found around the range. `reason` explains a refusal.
+    pub async fn gather(&self, gather: &Gather, range: &Range, reason: &str) -> Result<(Gathered, Found)> {
+        let budget = Budget { settings: self.snapshot.broker.settings(), rows: 0.into(), bytes: 0.into() };
+        let (mut gathered, mut found) = (Gathered::new(), Found::default());
+        for fragment in &gather.fragments {
+            let mut collector = Collector::new(&budget, fragment);
+            let fetch = async {
+                match &fragment.fetch {
+                    Fetch::Leading(rows) => {
+                        found = self.rows(rows, self.request.window, range, true, &mut collector).await?
+                    }
+                    Fetch::Page(rows, amounts) => {
+                        self.rows(rows, self.inputs.window(amounts)?, &Range::WHOLE, false, &mut collector).await?;
+                    }
+                    Fetch::Scatter(scatter) => {
+                        let statement =
+                            gather.scatter(fragment, scatter, &self.inputs, &slices(&gathered), budget.rows_left() + 1);
+                        return self.scatter(statement, &budget).await;
+                    }
+                }
+                Ok(collector.batches)
+            };
+            let batches = fetch.await.map_err(|error| self.with_advice(error, reason))?;
+            fragment.check_literals(self.inputs.engine, &batches)?;
+            gathered.push(Arc::new(batches));
+        }
+        Ok((gathered, found))
+    }
+
+    async fn scatter(&self, statement: Statement, budget: &Budget<'_>) -> Result<Vec<Batch>> {
+        let spend = |batch: Batch| std::future::ready(budget.spend(&batch).map(|()| batch));
+        let read = |session: &Session| session.stream(statement.clone()).and_then(spend).try_collect::<Vec<Batch>>();
+        Ok(try_join_all(self.snapshot.sessions.iter().map(read)).await?.into_iter().flatten().collect())
+    }
+
+    fn with_advice(&self, error: crate::Error, reason: &str) -> crate::Error {
+        if error.kind() != ErrorKind::TooLarge {
+            return error;
+        }
+        let (layout, tables) = (&self.snapshot.broker.0.layout, self.prepared.schema.catalog.tables.iter());
+        let undeclared = tables.filter(|(_, table)| !layout.inlines(table) && layout.names_for(table).next().is_none());
+        let remedy = match undeclared.map(|(name, _)| name.to_string()).collect::<Vec<_>>().join(", ") {
+            names if names.is_empty() => "join, group and partition by a shardKey".to_owned(),
+            names => {
+                format!(
+                    "say how the rows of {names} are placed with riffle.table.NAME.shardKey, .parent or .replicated"
+                )
+            }
+        };
+        ErrorKind::TooLarge.error(format_args!("{error}, because {reason}; filter it, or {remedy}"))
+    }
+}
+
+pub(super) fn slices(gathered: &Gathered) -> Vec<&[Batch]> {
+    gathered.iter().map(|batches| &batches[..]).collect()
+}
+
+/// Keeps the rows of a paged fragment.
+struct Collector<'a> {
+    budget: &'a Budget<'a>,
+    width: usize,
+    /// If the last column is to hold each row's place, how many rows have been given one.
+    numbered: Option<i64>,
+    filling: Batch,
+    batches: Vec<Batch>,
+}
+
+#[async_trait]
+impl Sink for Collector<'_> {
+    fn selection(&self, width: usize) -> Selection {
+        (0..width).map(|index| (index, Form::Carried)).collect()
+    }
+
+    async fn begin(&mut self, _: &[Type]) -> Result<()> {
+        Ok(())
+    }
+
+    fn push(&mut self, row: Row<'_>) -> Result<()> {
+        self.numbered = self.numbered.map(|count| count + 1);
+        let place = self.numbered.map(Cell::Int);
+        self.filling.push_row(row.cells().take(self.width - usize::from(place.is_some())).chain(place));
+        if self.filling.is_full() { self.keep() } else { Ok(()) }
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        self.keep()
+    }
+}
+
+impl<'a> Collector<'a> {
+    fn new(budget: &'a Budget<'a>, fragment: &Fragment) -> Self {
+        let numbered = matches!(fragment.fetch, Fetch::Leading(_)).then_some(0);
+        Self { budget, width: fragment.types.len(), numbered, filling: Batch::default(), batches: Vec::new() }
+    }
+
+    fn keep(&mut self) -> Result<()> {
+        self.budget.spend(&self.filling)?;
+        self.batches.push(std::mem::take(&mut self.filling));
+        Ok(())
+    }
+}

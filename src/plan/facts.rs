@@ -1,0 +1,28 @@
+//! What the planner is told, besides the query.
+
+use tokio_util::sync::CancellationToken;
+
+use super::layout::Layout;
+use crate::sql::{Catalog, Table, TableKind, Type};
+
+pub struct Facts<'a> {
+    pub catalog: &'a Catalog,
+    pub layout: &'a Layout,
+    /// The columns of the user's own statement.
+    pub columns: &'a [Type],
+    /// If not, one shard is being asked, and it has every row.
+    pub is_sharded: bool,
+    /// Set when the request has passed its deadline, or its client has left.
+    pub abandoned: &'a CancellationToken,
+}
+
+impl Facts<'_> {
+    /// Whether any one shard has all its rows.
+    pub fn is_whole(&self, table: &Table) -> bool {
+        !self.is_sharded || self.layout.is_replicated(table)
+    }
+
+    pub fn reads_user_tables(&self) -> bool {
+        self.catalog.tables.values().any(|table| table.kind != TableKind::System)
+    }
+}

@@ -1,0 +1,74 @@
+//! What planning gives.
+
+use super::print::{Coordinator, Gather, Inputs, Rows, Scalar, Verbatim};
+use crate::sql::Volatility;
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub method: Method,
+    /// Gives one row, with the values of subqueries that the method's filters need.
+    pub scalars: Option<Coordinator>,
+    pub shape: &'static str,
+    pub reason: &'static str,
+    /// The rules that changed the tree, in the order in which they first did.
+    pub rules: Vec<&'static str>,
+    /// The worst volatility of anything in the query, and of what chooses and orders its rows.
+    pub volatility: Volatility,
+    pub row_volatility: Volatility,
+}
+
+#[derive(Clone, Debug)]
+pub enum Method {
+    Rows(Rows),
+    Coordinator(Coordinator),
+    Verbatim(Verbatim),
+}
+
+/// The plans to try, best first. One that Riffle or a shard refuses gives way to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attempt {
+    Ambitious,
+    /// Only tables' own rows are gathered.
+    Plain,
+    /// One shard runs the user's own text.
+    LastResort,
+}
+
+impl Attempt {
+    pub const ALL: [Self; 3] = [Self::Ambitious, Self::Plain, Self::LastResort];
+
+    /// Its name, if it is not the first choice.
+    pub fn fallback(self) -> Option<&'static str> {
+        match self {
+            Self::Ambitious => None,
+            Self::Plain => Some("plain"),
+            Self::LastResort => Some("last resort"),
+        }
+    }
+}
+
+impl Method {
+    pub fn gather(&self) -> Option<&Gather> {
+        match self {
+            Self::Rows(_) => None,
+            Self::Coordinator(Coordinator { gather, .. }) | Self::Verbatim(Verbatim { gather, .. }) => Some(gather),
+        }
+    }
+}
+
+impl Plan {
+    /// Adds the plan's scalars, with no values yet.
+    pub fn with_scalars(&self, inputs: Inputs) -> Inputs {
+        let types = self.scalars.iter().flat_map(|scalars| &scalars.output_types);
+        Inputs { scalars: types.map(|ty| Scalar { ty: ty.clone(), value: None }).collect(), ..inputs }
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        let own = match &self.method {
+            Method::Rows(rows) => rows.size_bytes(),
+            Method::Coordinator(coordinator) => coordinator.size_bytes(),
+            Method::Verbatim(verbatim) => verbatim.size_bytes(),
+        };
+        own + self.scalars.as_ref().map_or(0, Coordinator::size_bytes)
+    }
+}

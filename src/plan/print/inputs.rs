@@ -1,0 +1,137 @@
+//! Fills a template's gaps with a request's values.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::expr::of_chunks;
+use crate::Result;
+use crate::plan::engine::{Engine, NoLimit, Placeholders};
+use crate::plan::template::{Piece, Sql, sql};
+use crate::plan::text::Text;
+use crate::plan::tree::{Amounts, Window};
+use crate::row::{Cell, Value};
+use crate::sql::{Bound, Dialect, Name, Statement, Type};
+
+/// What a request adds to a plan's templates.
+#[derive(Clone, Debug)]
+pub struct Inputs {
+    pub engine: &'static dyn Engine,
+    pub params: Arc<[Bound]>,
+    /// On PostgreSQL, the type that each parameter has in the user's own statement.
+    pub param_types: Arc<[Option<Type>]>,
+    pub scalars: Arc<[Scalar]>,
+    /// The value of `count(*) OVER ()`.
+    pub total: u64,
+    /// Tables are written with the schemas that they have on the first shard.
+    pub qualifies_tables: bool,
+}
+
+/// A subquery that is run before the rest. It has no value in a statement that is only described or explained.
+#[derive(Clone, Debug)]
+pub struct Scalar {
+    pub ty: Type,
+    pub value: Option<Value>,
+}
+
+/// What a placeholder stands for. Numbered ones are used again.
+#[derive(PartialEq, Eq, Hash)]
+enum Slot {
+    Param(usize),
+    Value(*const Bound),
+    Total,
+}
+
+impl Inputs {
+    pub fn new(engine: &'static dyn Engine, params: Arc<[Bound]>, param_types: Arc<[Option<Type>]>) -> Self {
+        Self { engine, params, param_types, scalars: Arc::new([]), total: 0, qualifies_tables: false }
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.engine.dialect()
+    }
+
+    /// The rows that an inner LIMIT and OFFSET keep.
+    pub fn window(&self, amounts: &Amounts) -> Result<Window> {
+        amounts.window(self.engine.grammar().no_limit == NoLimit::Negative, &self.params)
+    }
+
+    /// The query as it was typed, without its LIMIT.
+    pub fn as_written(&self, text: &Text) -> Statement {
+        self.statement(&of_chunks(&text.body))
+    }
+
+    pub(in crate::plan) fn statement(&self, template: &Sql) -> Statement {
+        let scalars: Vec<Sql> =
+            self.scalars.iter().map(|Scalar { ty, value }| self.engine.scalar(value.as_ref(), ty)).collect();
+        let total = Bound::Value(Value::Int(self.total as i64));
+        let pieces = template.pieces().iter().flat_map(|piece| match piece {
+            Piece::Scalar(index) => scalars[*index].pieces(),
+            other => std::slice::from_ref(other),
+        });
+        let (mut statement, mut numbers) = (Statement::default(), HashMap::new());
+        for piece in pieces {
+            let (slot, value, cast) = match piece {
+                Piece::Text(text) => {
+                    statement.text += text;
+                    continue;
+                }
+                Piece::Table(table) => {
+                    statement.text += &self.quoted(if self.qualifies_tables { &table.full } else { &table.printed });
+                    continue;
+                }
+                Piece::Param(index) => {
+                    let cast = self.param_types.get(*index).and_then(|ty| Some(ty.as_ref()?.cast.as_str()));
+                    (Slot::Param(*index), &self.params[*index], cast)
+                }
+                Piece::Value(value) => (Slot::Value(Arc::as_ptr(value)), &**value, None),
+                Piece::Total => (Slot::Total, &total, Some(self.engine.execution().total_type)),
+                Piece::Scalar(_) | Piece::Rows(_) | Piece::TypeOf { .. } => {
+                    unreachable!("{piece:?} is filled in beforehand")
+                }
+            };
+            let mut add = || {
+                statement.params.push(value.clone());
+                statement.params.len()
+            };
+            let placeholder = match self.engine.execution().placeholders {
+                Placeholders::Numbered(sign) => format!("{sign}{}", numbers.entry(slot).or_insert_with(add)),
+                Placeholders::Positional => (add(), "?".to_owned()).1,
+                Placeholders::Inline => literal(value),
+            };
+            statement.text += &cast.map_or(placeholder.clone(), |cast| format!("CAST({placeholder} AS {cast})"));
+        }
+        statement
+    }
+
+    fn quoted(&self, name: &Name) -> String {
+        name.schema.iter().chain([&name.name]).map(|part| self.dialect().quote(part)).collect::<Vec<_>>().join(".")
+    }
+
+    /// Bound where statements are kept prepared, so that pages share one.
+    pub(super) fn number(&self, number: u64) -> Sql {
+        let number = number.min(i64::MAX as u64) as i64;
+        match self.engine.execution().binds_limits {
+            true => Sql::value(Bound::Value(Value::Int(number))),
+            false => sql!("{}", number.to_string()),
+        }
+    }
+
+    pub(super) fn limit(&self, limit: Option<u64>, offset: u64) -> Sql {
+        // SQLite drops the ORDER BY of a subquery that has no LIMIT.
+        let needs_limit = limit.is_some() || self.engine.grammar().no_limit != NoLimit::Null;
+        let count = limit.unwrap_or(u64::MAX).min((i64::MAX as u64).saturating_sub(offset));
+        let limit = needs_limit.then(|| sql!(" LIMIT {}", self.number(count)));
+        sql!("{}{}", limit, (offset > 0).then(|| sql!(" OFFSET {}", self.number(offset))))
+    }
+}
+
+/// For Pinot, in whose strings only the quote is special.
+fn literal(bound: &Bound) -> String {
+    let Bound::Value(value) = bound else { return "NULL".to_owned() };
+    match (value, value.cell().string()) {
+        (Value::Text(_) | Value::Json(_), Some(text)) => format!("'{}'", text.replace('\'', "''")),
+        // After a minus sign, another would start a comment.
+        (_, Some(text)) if !matches!(value.cell(), Cell::Bool(_)) => format!(" {text}"),
+        (_, text) => text.unwrap_or_else(|| "NULL".to_owned()),
+    }
+}

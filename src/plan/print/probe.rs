@@ -1,0 +1,152 @@
+//! Statements that read only keys: fences, counts and ranks.
+
+use super::predicate::{self, Case, Gap, Operand};
+use super::rows::Reading;
+use super::{column, column_list, order_list};
+use crate::plan::engine::Fencing;
+use crate::plan::template::{Sql, sql};
+use crate::plan::tree::SortKey;
+use crate::row::Cell;
+use crate::sql::{Access, Sample, Sorting, Statement};
+
+/// Each nullable key doubles the cases of a hop.
+const MOST_NULLABLE_HOP_KEYS: usize = 2;
+/// Closer fences are not worth a statement each.
+const LEAST_STRIDE_OF_A_STATEMENT: u64 = 256;
+const MOST_COUNTED_CASES: usize = 36;
+
+impl Reading<'_> {
+    /// The key of every `stride`-th row, followed by its place among its ties when keys can repeat.
+    pub fn fences(&self, from: Option<Gap<'_>>, stride: u64, count: u64) -> Statement {
+        let (cases, unique) = (self.after(from), self.ordered.unique);
+        let skipped = from.and_then(|gap| gap.ties).unwrap_or(0);
+        let walk = || self.key_select(&cases, Some(stride.saturating_mul(count).saturating_add(skipped)), 0);
+        let can_hop =
+            self.walks_one_index() && self.keys.iter().filter(|key| key.nullable).count() <= MOST_NULLABLE_HOP_KEYS;
+        self.inputs.statement(&match self.fencing() {
+            _ if unique && count == 1 => self.carried(self.key_select(&cases, Some(1), stride - 1)),
+            Fencing::Sampled if unique => {
+                return Statement {
+                    sample: Some(Sample { stride, count, cursor: 0 }),
+                    ..self.inputs.statement(&walk())
+                };
+            }
+            Fencing::Hops if can_hop => self.hops(&cases, stride, count),
+            Fencing::Sampled | Fencing::Hops | Fencing::Numbered { .. } => self.numbered(walk(), skipped, stride),
+        })
+    }
+
+    /// OFFSET passes over index entries far faster than a window function numbers them.
+    fn hops(&self, cases: &[Case], stride: u64, count: u64) -> Sql {
+        let previous: Vec<Operand> =
+            (0..self.keys.len()).map(|index| Operand::Unknown(sql!("riffle_hop.{}", column(index)))).collect();
+        let beyond = predicate::cases(self.inputs.engine.execution(), &self.keys, &previous, false);
+        sql!(
+            "WITH RECURSIVE riffle_hop AS (SELECT 1 AS riffle_n, riffle_keys.* FROM ({}) riffle_keys UNION ALL \
+             SELECT riffle_n + 1, riffle_keys.* FROM riffle_hop, LATERAL ({}) riffle_keys WHERE riffle_n < {}) \
+             SELECT {} FROM riffle_hop",
+            self.key_select(cases, Some(1), stride - 1),
+            self.key_select(&beyond, Some(1), stride - 1),
+            self.inputs.number(count),
+            self.carried_keys()
+        )
+    }
+
+    fn numbered(&self, keys: Sql, skipped: u64, stride: u64) -> Sql {
+        let renamed: Vec<_> = self.keys.iter().enumerate().map(|(index, key)| key.of(column(index))).collect();
+        let order = order_list(self.inputs.dialect(), &renamed);
+        let (numbers, nth) = match self.ordered.unique {
+            true if self.fencing() == (Fencing::Numbered { has_rownum: true }) => (sql!("ROWNUM() AS riffle_n"), ""),
+            true => (sql!("row_number() OVER (ORDER BY {} ROWS UNBOUNDED PRECEDING) AS riffle_n", order), ""),
+            false => (
+                sql!(
+                    "row_number() OVER (ORDER BY {}) AS riffle_n, rank() OVER (ORDER BY {}) AS riffle_first",
+                    order,
+                    order
+                ),
+                ", riffle_n - riffle_first + 1",
+            ),
+        };
+        let (skipped, stride) = (self.inputs.number(skipped), self.inputs.number(stride));
+        sql!(
+            "SELECT {}{} FROM (SELECT {}, {} FROM ({}) riffle_keys) riffle_numbered \
+             WHERE CASE WHEN riffle_n > {} THEN (riffle_n - {}) % {} END = 0 ORDER BY riffle_n",
+            self.carried_keys(),
+            nth,
+            column_list(self.keys.len()),
+            numbers,
+            keys,
+            skipped,
+            skipped,
+            stride
+        )
+    }
+
+    /// Whether a cursor over all the keys finds fences faster than hops do.
+    ///
+    /// After a key, PostgreSQL compares each index entry with it, and in a locale that costs several times the walk.
+    pub fn needs_fence_cursor(&self, stride: u64) -> bool {
+        let is_dear = self.rows.key_types.iter().any(|ty| ty.sorting == Sorting::Shard);
+        self.fencing() == Fencing::Hops && is_dear && stride >= LEAST_STRIDE_OF_A_STATEMENT && self.walks_one_index()
+    }
+
+    pub fn all_keys(&self) -> Statement {
+        self.inputs.statement(&self.carried(self.key_select(&[Vec::new()], None, 0)))
+    }
+
+    /// Whether a statement for each fence is less work for the shard. MySQL numbers rows in a temporary table, and cannot
+    /// hop within one statement.
+    pub fn can_hop_one_by_one(&self, stride: u64) -> bool {
+        matches!(self.fencing(), Fencing::Numbered { .. })
+            && stride >= LEAST_STRIDE_OF_A_STATEMENT
+            && self.walks_one_index()
+    }
+
+    fn fencing(&self) -> Fencing {
+        self.inputs.engine.execution().fencing
+    }
+
+    fn walks_one_index(&self) -> bool {
+        self.rows.access == Access::Index && self.ordered.wanted_index.is_some()
+    }
+
+    fn carried(&self, keys: Sql) -> Sql {
+        sql!("SELECT {} FROM ({}) riffle_keys", self.carried_keys(), keys)
+    }
+
+    fn carried_keys(&self) -> Sql {
+        Sql::list(
+            self.rows
+                .key_types
+                .iter()
+                .enumerate()
+                .map(|(index, ty)| self.inputs.engine.carried_key(&column(index), ty)),
+        )
+    }
+
+    /// Gives rows that add up to the count between two gaps, where each gap is taken to lie before all its ties.
+    pub fn count(&self, from: Option<Gap<'_>>, to: Option<Gap<'_>>) -> Statement {
+        let turned: Vec<_> = self.keys.iter().cloned().map(SortKey::reversed).collect();
+        let (after, before) = (
+            self.after(from),
+            to.map_or_else(|| vec![Vec::new()], |gap| self.beyond(&turned, gap, gap.ties.is_none())),
+        );
+        let count = |terms: &[Sql]| match self.ordered.rest(&self.ordered.probe_from, terms) {
+            rest if self.ordered.grouping.is_empty() => sql!("SELECT count(*) {}", rest),
+            rest => sql!("SELECT count(*) FROM (SELECT 1 AS riffle_0 {}) riffle_groups", rest),
+        };
+        self.inputs.statement(&match after.len() * before.len() {
+            cases @ 1..=MOST_COUNTED_CASES if self.seeks_case_by_case() || cases == 1 => {
+                let pairs =
+                    after.iter().flat_map(|after| before.iter().map(|before| count(&[&after[..], before].concat())));
+                Sql::join(pairs, " UNION ALL ")
+            }
+            _ => count(&[predicate::any_case(&after), predicate::any_case(&before)]),
+        })
+    }
+
+    /// Gives each value's rank, in the order of the values.
+    pub fn rank(&self, key: usize, values: &[Cell<'_>]) -> Option<Statement> {
+        self.inputs.engine.rank(values, &self.rows.key_types[key])
+    }
+}

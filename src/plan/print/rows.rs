@@ -1,0 +1,207 @@
+//! The plan of a query whose rows each come from one shard, and the statements that fetch them.
+
+use std::borrow::Cow;
+
+use super::ordered::Ordered;
+use super::predicate::{self, Case, Gap, Operand};
+use super::{Inputs, Selection, order_clause, select_list};
+use crate::Result;
+use crate::error::fail;
+use crate::plan::context::Context;
+use crate::plan::engine::{Engine, Form};
+use crate::plan::template::{Piece, Sql, sql};
+use crate::plan::tree::{Paged, SortKey};
+use crate::row::{Compare, KeyOrder, Kind};
+use crate::sql::{Access, Sorting, Statement, Type, Volatility};
+
+/// Enough rows for the shard to weigh an index against a sort as it would for a page.
+const TYPICAL_ROWS: u64 = 100;
+
+#[derive(Clone, Debug)]
+pub struct Rows {
+    pub ordered: Ordered,
+    /// If not, one shard has all the rows.
+    pub is_sharded: bool,
+    /// The worst volatility of what chooses and orders the rows.
+    pub volatility: Volatility,
+    pub output_types: Vec<Type>,
+    pub key_types: Vec<Type>,
+    pub access: Access,
+}
+
+/// One request's way through the rows.
+pub struct Reading<'a> {
+    pub(super) rows: &'a Rows,
+    pub(super) ordered: Cow<'a, Ordered>,
+    pub(super) inputs: &'a Inputs,
+    pub(super) keys: Vec<SortKey<Sql>>,
+    columns: Vec<Sql>,
+    /// For each key: where it is in a fetched row, its order, and whether only a shard can compare it.
+    pub key_columns: Vec<(usize, KeyOrder, bool)>,
+}
+
+impl Rows {
+    pub(in crate::plan) fn new(context: &Context<'_>, paged: &Paged, is_sharded: bool) -> Self {
+        let (ordered, volatility) = (Ordered::new(context, paged), paged.volatility);
+        Self {
+            ordered,
+            is_sharded,
+            volatility,
+            output_types: Vec::new(),
+            key_types: Vec::new(),
+            access: Access::Sorted,
+        }
+    }
+
+    /// A query with the outputs and then the keys, and so with everything that any of its statements reads.
+    pub(in crate::plan) fn template(&self) -> Sql {
+        let Ordered { outputs, keys, from, .. } = &self.ordered;
+        sql!(
+            "SELECT {} {}",
+            select_list(outputs.iter().chain(keys.iter().map(|key| &key.expr))),
+            self.ordered.rest(from, &[])
+        )
+    }
+
+    /// For a shard to describe.
+    pub fn shape(&self, inputs: &Inputs) -> Statement {
+        inputs.statement(&self.template())
+    }
+
+    pub fn set_types(&mut self, engine: &dyn Engine, mut types: Vec<Type>) -> Result<()> {
+        self.key_types = types.split_off(self.ordered.outputs.len());
+        self.output_types = types;
+        for (key, ty) in self.ordered.keys.iter_mut().zip(&self.key_types) {
+            if ty.sorting == Sorting::Unknown {
+                fail!(Unsupported, "Riffle cannot merge rows ordered by a value of type {}", ty.column.native_type);
+            }
+            // MySQL compares more digits of a quotient than it sends.
+            if engine.semantics().has_unseen_digits
+                && ty.column.kind == Kind::BigDecimal
+                && key.expr.readable().ends_with(')')
+            {
+                key.expr = sql!("CAST({} AS {})", key.expr, ty.cast);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn needs_total(&self) -> bool {
+        self.ordered.outputs.iter().chain([&self.ordered.from]).any(|sql| sql.pieces().contains(&Piece::Total))
+    }
+
+    /// Changes when tokens made under this order would no longer mean the same. Part of the token format.
+    pub fn order_checksum(&self) -> u32 {
+        let key = |(key, ty): (&SortKey<Sql>, &Type)| {
+            let text = key.expr.readable();
+            let is_named =
+                |name: &&str| !name.contains(')') && !name.starts_with("riffle_") && self.ordered.grouping.is_empty();
+            let (name, collation) =
+                (text.rsplit('.').next().filter(is_named), (ty.column.kind == Kind::String).then_some(&ty.collation));
+            format!("{name:?} {} {} {collation:?};", key.descending, key.nulls_first)
+        };
+        crc32fast::hash(self.ordered.keys.iter().zip(&self.key_types).map(key).collect::<String>().as_bytes())
+    }
+
+    /// A reading of every row in one go compares no keys, and needs no digest to tell equal rows apart.
+    pub fn reading<'a>(
+        &'a self,
+        inputs: &'a Inputs,
+        selection: &Selection,
+        reversed: bool,
+        is_whole: bool,
+    ) -> Reading<'a> {
+        let must_settle = self.ordered.has_fickle_keys && !is_whole;
+        let ordered = if must_settle { Cow::Owned(self.ordered.settled()) } else { Cow::Borrowed(&self.ordered) };
+        let keys = &ordered.keys[..ordered.keys.len() - usize::from(is_whole && !ordered.unique)];
+        let keys: Vec<SortKey<Sql>> =
+            keys.iter().cloned().map(|key| if reversed { key.reversed() } else { key }).collect();
+        let output = |(index, form): &(usize, Form)| {
+            inputs.engine.in_form(*form, &ordered.outputs[*index], &self.output_types[*index])
+        };
+        let mut columns: Vec<Sql> = selection.iter().map(output).collect();
+        let mut key_columns = Vec::new();
+        for (key, ty) in keys.iter().zip(&self.key_types) {
+            let carried = inputs.engine.carried_key(&key.expr, ty);
+            let column = columns.iter().position(|column| *column == carried).unwrap_or(columns.len());
+            columns.extend((column == columns.len()).then_some(carried));
+            let compare = if let Sorting::Broker(compare) = ty.sorting { compare } else { Compare::Plain };
+            let order = KeyOrder { compare, descending: key.descending, nulls_first: key.nulls_first };
+            key_columns.push((column, order, ty.sorting == Sorting::Shard));
+        }
+        Reading { rows: self, ordered, inputs, keys, columns, key_columns }
+    }
+
+    pub(in crate::plan) fn size_bytes(&self) -> usize {
+        self.ordered.size_bytes()
+    }
+
+    /// The first page's statement, before any types are known.
+    #[cfg(test)]
+    pub(in crate::plan) fn outline(&self, dialect: crate::sql::Dialect) -> Sql {
+        let Ordered { outputs, keys, from, .. } = &self.ordered;
+        sql!("SELECT {} {}{}", Sql::list(outputs), self.ordered.rest(from, &[]), order_clause(dialect, keys))
+    }
+}
+
+impl Reading<'_> {
+    pub fn rows(&self, from: Option<Gap<'_>>, limit: Option<u64>) -> Statement {
+        let skipped = from.and_then(|gap| gap.ties).unwrap_or(0);
+        let template =
+            self.ordered_select(select_list(&self.columns), &self.ordered.from, &self.after(from), limit, skipped);
+        let statement = self.inputs.statement(&template);
+        Statement { is_reusable: statement.text.matches("SELECT").count() == 1, ..statement }
+    }
+
+    /// A short read of keys, whose plan shows whether an index gives their order.
+    pub fn typical_probe(&self) -> Statement {
+        self.inputs.statement(&self.key_select(&[Vec::new()], Some(TYPICAL_ROWS), 0))
+    }
+
+    /// The cases of the rows after a gap, counting as after it all the rows with its key if any of them are.
+    pub(super) fn after(&self, gap: Option<Gap<'_>>) -> Vec<Case> {
+        gap.map_or_else(|| vec![Vec::new()], |gap| self.beyond(&self.keys, gap, gap.ties.is_some()))
+    }
+
+    pub(super) fn beyond(&self, keys: &[SortKey<Sql>], gap: Gap<'_>, inclusive: bool) -> Vec<Case> {
+        let (engine, types) = (self.inputs.engine, &self.rows.key_types);
+        let operand = |(value, ty): (&crate::row::Value, &Type)| {
+            if value.is_null() { Operand::Null } else { Operand::Known(engine.typed(value.cell(), ty)) }
+        };
+        let values: Vec<Operand> = gap.key.iter().zip(types).map(operand).collect();
+        let compared: Vec<_> =
+            keys.iter().zip(types).map(|(key, ty)| key.of(engine.compared_key(&key.expr, ty))).collect();
+        predicate::cases(engine.execution(), &compared, &values, inclusive)
+    }
+
+    pub(super) fn key_select(&self, cases: &[Case], limit: Option<u64>, offset: u64) -> Sql {
+        self.ordered_select(
+            select_list(self.keys.iter().map(|key| &key.expr)),
+            &self.ordered.probe_from,
+            cases,
+            limit,
+            offset,
+        )
+    }
+
+    /// Whether an OR of several cases would stop this engine from seeking.
+    pub(super) fn seeks_case_by_case(&self) -> bool {
+        !self.inputs.engine.execution().seeks_on_disjunction && self.rows.access != Access::Sorted
+    }
+
+    fn ordered_select(&self, list: Sql, from: &Sql, cases: &[Case], limit: Option<u64>, offset: u64) -> Sql {
+        let order = order_clause(self.inputs.dialect(), &self.keys);
+        let select = |terms: &[Sql]| sql!("SELECT {} {}{}", list, self.ordered.rest(from, terms), order);
+        let mut body = match cases {
+            [case] => select(case),
+            [_, _, ..] if self.seeks_case_by_case() => {
+                let each = self.inputs.limit(limit.map(|limit| limit.saturating_add(offset)), 0);
+                let prefix = self.inputs.engine.execution().branch_prefix;
+                Sql::join(cases.iter().map(|case| sql!("{}({}{})", prefix, select(case), each)), " UNION ALL ")
+            }
+            _ => select(&[predicate::any_case(cases)]),
+        };
+        body.push(self.inputs.limit(limit, offset));
+        body
+    }
+}

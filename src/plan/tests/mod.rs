@@ -1,0 +1,4 @@
+mod planning;
+mod recorded;
+mod shop;
+mod text;
