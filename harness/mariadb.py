@@ -37,6 +37,8 @@ class MariaDb(DatabaseServer):
         if self._mysqld:
             # Its second protocol would listen on a fixed port of every address.
             self.settings["mysqlx"] = "OFF"
+            # It may be installed in root's home, from where nobody else could start it.
+            self.changes_user = True
 
     def prepare(self) -> None:
         if self._mysqld:
@@ -72,7 +74,8 @@ class MariaDb(DatabaseServer):
         return pymysql.connect(host=HOST, port=port or self.port, user="root", database=database, autocommit=True)
 
     def _location(self) -> list[str]:
-        return ["--no-defaults", f"--datadir={self.dir / 'data'}", f"--tmpdir={self.dir}"]
+        user = [f"--user={self._account.pw_name}"] if self._account and self.changes_user else []
+        return ["--no-defaults", f"--datadir={self.dir / 'data'}", f"--tmpdir={self.dir}", *user]
 
 
 def mariadb_program(name: str) -> str:

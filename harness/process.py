@@ -49,6 +49,8 @@ class Process:
 
     stop_signal = signal.SIGTERM
     start_timeout_s: float = 60
+    # Whether the program gives up root's rights by itself, once it is loaded.
+    changes_user = False
 
     dir: Path
     _child: subprocess.Popen[bytes]
@@ -168,7 +170,7 @@ class Process:
 
     def _spawn(self, command: Command) -> subprocess.Popen[bytes]:
         identity: dict[str, Any] = {}
-        if self._account:
+        if self._account and not self.changes_user:
             identity = {"user": self._account.pw_uid, "group": self._account.pw_gid, "extra_groups": []}
         with (self.dir / "output.log").open("ab") as log:
             return subprocess.Popen(

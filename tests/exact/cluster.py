@@ -1,6 +1,10 @@
 """Some shards, one database with all their rows, and the checks that compare the two."""
 
+import sys
 from collections import Counter
+from collections.abc import Container
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 from harness import RequestFailed, rows
 
@@ -8,6 +12,8 @@ from .oracle import Rejected, ask
 
 SHARDS = 3
 STRATEGIES = ["merge", "lookup-twice", "seek"]
+CANNOT_BE_EXACT, SHARDS_DISAGREE = 720, 500
+EVERY_COLUMN = range(sys.maxsize)
 
 
 class Cluster:
@@ -97,15 +103,68 @@ def assert_exact(cluster, client, sql, *, like=None, params=()):
     return reply["plan"]
 
 
-def folded(found):
-    """Which of several equal strings stands for a group is the database's free choice."""
-    return [tuple(cell.lower().rstrip(" ") if isinstance(cell, str) else cell for cell in row) for row in found]
+def assert_same_rows(cluster, client, sql, params=()):
+    """For a query whose rows may come in any order. Returns the plan."""
+    expected = cluster.expected(sql, params)
+    reply = client.sql(sql, params=params)
+    assert sorted(rows(reply), key=repr) == sorted(expected.rows, key=repr)
+    assert_columns(reply, expected)
+    paged = rows(client.page(sql, numRows=len(expected.rows) + 1, params=params))
+    assert sorted(paged, key=repr) == sorted(expected.rows, key=repr)
+    assert_pages(client, sql, paged, params=params)
+    return reply["plan"]
 
 
-def assert_exact_but_for_ties(cluster, client, body, order=(), params=()):
+@contextmanager
+def unless_refused():
+    """Ends the block at a request that is refused. Any other error, such as a shard's, is a failure."""
+    try:
+        yield
+    except RequestFailed as error:
+        if error.reply.json()["exceptions"][0]["errorCode"] not in (CANNOT_BE_EXACT, SHARDS_DISAGREE):
+            raise
+
+
+def assert_never_wrong(cluster, client, sql):
+    """Each request is exact or refused. A small page may be answered where the whole is not, so each is tried."""
+    expected = cluster.expected(sql)
+    with unless_refused():
+        reply = client.sql(sql)
+        assert rows(reply) == expected.rows
+        assert_columns(reply, expected)
+    for offset, row in enumerate(expected.rows[:8]):
+        with unless_refused():
+            page = client.page(sql, offset=offset, numRows=1)
+            assert rows(page) == [row]
+            assert rows(client.page(sql, after=page["endToken"], numRows=2)) == expected.rows[offset + 1 :][:2]
+            assert rows(client.page(sql, before=page["startToken"], numRows=2)) == expected.rows[:offset][-2:]
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """The output columns, counted from 0, in which case counts for less. All others are compared exactly."""
+
+    # One of several equal words stands for them all, and the database is free to choose which.
+    free: Container = ()
+    # Words that differ only in case tie when they are sorted. These include the free ones.
+    caseless: Container = ()
+
+    def seen(self, found):
+        """The rows as tuples, without what the database was free to choose."""
+        return [_lowered(row, self.free) for row in found]
+
+
+EXACT = Spelling()
+
+
+def _lowered(row, columns):
+    return tuple(cell.lower() if at in columns and isinstance(cell, str) else cell for at, cell in enumerate(row))
+
+
+def assert_exact_but_for_ties(cluster, client, body, order=(), params=(), spelling=EXACT):
     """Rows that tie under `order` may come in any order, but in the same one on every page.
 
-    Returns the query, its rows in that order, and its plan.
+    Returns the query, its rows in that order as `spelling` sees them, and its plan.
     """
 
     def ordered_by(keys):
@@ -115,31 +174,35 @@ def assert_exact_but_for_ties(cluster, client, body, order=(), params=()):
     expected = cluster.expected(sql, params)
     places = range(1, len(expected.names) + 1)
     rising, falling = (
-        folded(cluster.expected(ordered_by([*order, *(f"{place} {way}" for place in places)]), params).rows)
+        spelling.seen(cluster.expected(ordered_by([*order, *(f"{place} {way}" for place in places)]), params).rows)
         for way in ("ASC", "DESC")
     )
     if not len(expected.rows) == len(rising) == len(falling):
         raise Rejected(f"the database disagrees with itself: {sql}")
     reply = client.sql(sql, params=params)
     assert_columns(reply, expected)
-    paged = folded(rows(client.page(sql, numRows=len(rising) + 1, params=params)))
-    for found in (folded(rows(reply)), paged):
+    paged = spelling.seen(rows(client.page(sql, numRows=len(rising) + 1, params=params)))
+    for found in (spelling.seen(rows(reply)), paged):
         assert len(found) == len(rising)
-        for run in _runs_of_ties(rising, falling):
+        for run in _runs_of_ties(rising, falling, spelling.caseless):
             assert Counter(found[run]) == Counter(rising[run]), f"rows {run.start} to {run.stop}"
-    assert_pages(client, sql, paged, seen=folded, params=params)
+    assert_pages(client, sql, paged, seen=spelling.seen, params=params)
     return sql, paged, reply["plan"]
 
 
-def _runs_of_ties(rising, falling):
-    """With ties broken in opposite ways, two lists have had the same rows only where a run of ties ends."""
+def _runs_of_ties(rising, falling, caseless):
+    """With ties broken in opposite ways, two lists have had the same rows only where a run of ties ends.
+
+    Nothing breaks a tie between rows that differ only in the case of a `caseless` column, so no run ends among those.
+    """
+    words = [_lowered(row, caseless) for row in rising]
     start, surplus = 0, Counter()
     for end, (one, other) in enumerate(zip(rising, falling, strict=True), 1):
         for row, change in ((one, 1), (other, -1)):
             surplus[row] += change
             if not surplus[row]:
                 del surplus[row]
-        if not surplus:
+        if not surplus and not (end < len(words) and set(words[start:end]) == {words[end]}):
             yield slice(start, end)
             start = end
     if surplus:

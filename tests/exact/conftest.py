@@ -17,6 +17,16 @@ FUNCTIONS = {f"riffle.function.{name}.pure": True for name in ("doubled", "produ
 def pytest_addoption(parser):
     parser.addoption("--seeds", default="0", help="the random queries' seeds: one, or a range such as 1-20")
     parser.addoption("--queries", type=int, default=60, help="random queries for each seed and engine")
+    parser.addoption("--engine", choices=ENGINES, help="run only the tests that take this engine as a parameter")
+
+
+def pytest_collection_modifyitems(config, items):
+    if engine := config.getoption("engine", None):
+        others = [
+            item for item in items if not hasattr(item, "callspec") or item.callspec.params.get("engine") != engine
+        ]
+        config.hook.pytest_deselected(items=others)
+        items[:] = [item for item in items if item not in others]
 
 
 def pytest_generate_tests(metafunc):
@@ -39,7 +49,7 @@ class Lab:
 
     def __init__(self, stack, directory):
         self._stack, self._directory = stack, directory
-        self._clusters, self._clients = {}, {}
+        self._makers, self._clusters, self._clients = {}, {}, {}
 
     def cluster(self, engine):
         if engine not in self._clusters:
@@ -47,6 +57,11 @@ class Lab:
             shop.load(cluster)
             self._clusters[engine] = cluster
         return self._clusters[engine]
+
+    def empty_cluster(self, engine, name):
+        """Has databases of its own on the same server, for what would disturb other tests. `name` must be new."""
+        open_database = self._database_maker(engine)
+        return Cluster(engine, lambda part: open_database(f"{name}_{part}"))
 
     def client(self, urls, settings=None):
         key = repr((urls, settings))
@@ -58,8 +73,10 @@ class Lab:
     def _database_maker(self, engine):
         if engine == "sqlite":
             return lambda name: SqliteFile(self._directory / f"{name}.db")
-        server = PostgresWithLocale({"jit": "off"}) if engine == "postgres" else MariaDb(MYSQL_SETTINGS)
-        return self._stack.enter_context(server).create_database
+        if engine not in self._makers:
+            server = PostgresWithLocale({"jit": "off"}) if engine == "postgres" else MariaDb(MYSQL_SETTINGS)
+            self._makers[engine] = self._stack.enter_context(server).create_database
+        return self._makers[engine]
 
 
 @pytest.fixture(scope="package")

@@ -2,19 +2,17 @@
 
 import pytest
 
-from .cluster import assert_exact, assert_exact_but_for_ties
+from .cluster import Spelling, assert_exact, assert_exact_but_for_ties
 
 WORDS = {"sqlite": "text COLLATE NOCASE", "mysql": "varchar(9) CHARSET utf8mb4 COLLATE utf8mb4_unicode_ci"}
 MIXED = {
     "mysql": [
-        "SELECT concat(word, date_format(day, ' %Y')), count(*) FROM tags GROUP BY word, date_format(day, ' %Y')",
         "SELECT count(DISTINCT concat(k, word)) FROM tags JOIN (SELECT id, 'x' AS k FROM orders) d USING (id)",
         "SELECT t.id, d.id FROM tags t JOIN (SELECT id, 'ab' AS k FROM orders UNION ALL SELECT id, 'z' FROM items) d "
         "ON d.k = t.word AND d.id < 3",
         "SELECT id FROM customers WHERE name IN (SELECT DISTINCT upper(name) COLLATE utf8mb4_general_ci FROM notes)",
         "SELECT concat(max(word), max(monthname(day))) FROM tags GROUP BY id % 4",
         "SELECT id FROM products WHERE name < (SELECT max(word) FROM tags)",
-        "SELECT word FROM tags WHERE id < 2 UNION SELECT IF(id > 9, 'AB', 'q') FROM orders GROUP BY 1",
     ],
     "sqlite": [
         "SELECT id FROM tags WHERE code IN (SELECT max(qty) FROM items GROUP BY order_id)",
@@ -26,6 +24,13 @@ MIXED = {
             SELECT * FROM r JOIN (SELECT qty + 1 AS k, count(*) AS n FROM items GROUP BY 1) t ON t.k = r.x""",
         "SELECT lower(code), lower(word) FROM tags GROUP BY lower(code), word HAVING lower(code) = word",
         "SELECT id FROM tags WHERE code IN (SELECT DISTINCT upper(nick) COLLATE NOCASE FROM visits)",
+    ],
+}
+# In these, one spelling of a word stands for several.
+MIXED_WORDS = {
+    "mysql": [
+        "SELECT concat(word, date_format(day, ' %Y')), count(*) FROM tags GROUP BY word, date_format(day, ' %Y')",
+        "SELECT word FROM tags WHERE id < 2 UNION SELECT IF(id > 9, 'AB', 'q') FROM orders GROUP BY 1",
     ],
 }
 # With room for 25 rows, these pass only if the shards do the grouping.
@@ -76,6 +81,11 @@ def tags(cluster, tagged):
 @cases(MIXED)
 def test_a_computed_value_yields_to_a_column(tags, client, sql):
     assert_exact_but_for_ties(tags, client, sql, ["1"])
+
+
+@cases(MIXED_WORDS)
+def test_a_computed_word_yields_to_a_column(tags, client, sql):
+    assert_exact_but_for_ties(tags, client, sql, ["1"], spelling=Spelling(free=[0], caseless=[0]))
 
 
 @cases(APART)

@@ -36,6 +36,13 @@ NARROW = [
     "SELECT count(*) FROM items WHERE qty IN (SELECT id FROM customers WHERE id < 3)",
     "SELECT c.name, max(i.id) FROM customers c JOIN items i ON i.qty = c.id GROUP BY c.name ORDER BY 1",
 ]
+PAGED_FIRST = [
+    "SELECT i.id, c.name FROM items i LEFT JOIN customers c ON c.id = i.product_id ORDER BY i.qty DESC, 1",
+    """SELECT i.id, c.nick, o.status FROM items i LEFT JOIN customers c ON c.id = i.qty AND c.score > 0
+        JOIN orders o ON o.id = i.order_id WHERE o.total > 1 ORDER BY o.placed, i.id""",
+    "SELECT id, (SELECT max(o.id) FROM orders o WHERE o.id = i.id) FROM items i ORDER BY id",
+    "SELECT o.*, EXISTS (SELECT 1 FROM items WHERE id = o.id) AS found FROM orders o ORDER BY total, id",
+]
 
 
 @pytest.mark.parametrize("sql", NARROW)
@@ -51,16 +58,7 @@ def test_a_correlated_subquery_looks_gathered_rows_up(cluster, client):
     assert "jsonb_object_agg" in finish
 
 
-@pytest.mark.parametrize(
-    "sql",
-    [
-        "SELECT i.id, c.name FROM items i LEFT JOIN customers c ON c.id = i.product_id ORDER BY i.qty DESC, 1",
-        """SELECT i.id, c.nick, o.status FROM items i LEFT JOIN customers c ON c.id = i.qty AND c.score > 0
-            JOIN orders o ON o.id = i.order_id WHERE o.total > 1 ORDER BY o.placed, i.id""",
-        "SELECT id, (SELECT max(o.id) FROM orders o WHERE o.id = i.id) FROM items i ORDER BY id",
-        "SELECT o.*, EXISTS (SELECT 1 FROM items WHERE id = o.id) AS found FROM orders o ORDER BY total, id",
-    ],
-)
+@pytest.mark.parametrize("sql", PAGED_FIRST)
 def test_rows_that_only_gain_columns_are_paged_first(cluster, client, frugal, sql):
     assert assert_exact(cluster, client, sql)["shape"] == "gather"
     expected = cluster.expected(sql).rows

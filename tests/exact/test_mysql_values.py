@@ -4,7 +4,7 @@ import pytest
 
 from harness import rows
 
-from .cluster import assert_exact, assert_exact_but_for_ties, folded, walk
+from .cluster import EXACT, assert_exact, assert_exact_but_for_ties, walk
 
 pytestmark = pytest.mark.parametrize("engine", ["mysql"])
 
@@ -87,7 +87,7 @@ def test_rows_with_no_key_resume_after_a_number_with_several_spellings(cluster, 
     cluster.run(f"CREATE TABLE {table} (v {type_name}, n int)")
     cluster.insert(table, ((n, f"{values[n % 2]}, {n % 5}") for n in range(36)))
     sql, found, _ = assert_exact_but_for_ties(cluster, client, f"SELECT v, n FROM {table}", ["v"])
-    assert folded(walk(client, sql, 2)) == folded(walk(client, sql, 2, backwards=True)) == found
+    assert EXACT.seen(walk(client, sql, 2)) == EXACT.seen(walk(client, sql, 2, backwards=True)) == found
 
 
 @pytest.mark.parametrize(

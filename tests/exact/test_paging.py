@@ -9,7 +9,7 @@ import pytest
 
 from harness import rows
 
-from .cluster import STRATEGIES, assert_exact, assert_exact_but_for_ties, assert_pages, folded, refusal, walk
+from .cluster import EXACT, STRATEGIES, assert_exact, assert_exact_but_for_ties, assert_pages, refusal, walk
 from .shop import TYPES
 
 DEEP_ROWS = 9000
@@ -50,10 +50,19 @@ def deep(cluster, deep_clusters):
 def test_deep_offsets(deep, client, order, strategy):
     sql = f"SELECT id, k, word FROM keyed ORDER BY {order}"
     expected = deep.expected(sql).rows
+    unindexed = ["k % 5, word, id", *(["k DESC, id"] if deep.engine == "mysql" else [])]
     for offset in (2500, 6001, DEEP_ROWS - 3, DEEP_ROWS + 5):
         page = client.page(sql, offset=offset, numRows=7, strategy=strategy)
         assert rows(page) == expected[offset : offset + 7]
-        assert strategy in ("auto", page["plan"]["strategy"])
+        # With no index, a probe costs a sort, and merging pays to a greater depth than these.
+        chosen = "merge" if order in unindexed else "seek"
+        assert page["plan"]["strategy"] == (chosen if strategy == "auto" else strategy)
+
+
+def test_auto_merges_near_the_start(deep, client):
+    sql = "SELECT id, k FROM keyed ORDER BY k, id"
+    page = client.page(sql, offset=20, numRows=7, strategy="auto")
+    assert (rows(page), page["plan"]["strategy"]) == (deep.expected(sql).rows[20:27], "merge")
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
@@ -120,7 +129,7 @@ def test_equal_keys_on_several_shards(cluster, client):
         "SELECT DISTINCT id, origin FROM twins",
     ):
         sql, found, _ = assert_exact_but_for_ties(cluster, client, body, ["id DESC"])
-        assert folded(walk(client, sql, 4)) == found
+        assert EXACT.seen(walk(client, sql, 4)) == found
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])

@@ -4,7 +4,7 @@ import pytest
 
 from harness import rows
 
-from .cluster import assert_exact, assert_exact_but_for_ties, folded, refusal, walk
+from .cluster import EXACT, assert_exact, assert_exact_but_for_ties, refusal, walk
 from .conftest import ENGINES
 from .shop import ORDERS
 
@@ -257,7 +257,7 @@ def test_corners(cluster, client, sql):
 
 def assert_no_row_is_skipped(cluster, client, sql):
     _, found, _ = assert_exact_but_for_ties(cluster, client, sql)
-    assert folded(walk(client, sql, 1)) == found
+    assert EXACT.seen(walk(client, sql, 1)) == found
 
 
 @pytest.mark.parametrize("sql", UNTOLD)
@@ -362,8 +362,8 @@ def test_having_under_a_window_is_exact_or_refused_with_a_remedy(cluster, client
 
 
 @pytest.mark.parametrize("engine", ["sqlite"])
-def test_a_made_up_column_name_is_not_taken_for_a_string(client):
-    assert "cannot resolve" in refusal(client, 'SELECT "count(*)" FROM (SELECT count(*) FROM orders)')
+def test_a_made_up_column_name_is_not_taken_for_a_string(cluster, client):
+    assert_exact(cluster, client, 'SELECT "count(*)" FROM (SELECT count(*) FROM orders)')
 
 
 @pytest.mark.parametrize("engine", ["postgres"])

@@ -3,7 +3,7 @@ from collections import Counter
 
 from harness import RequestFailed, rows
 
-from .cluster import assert_exact_but_for_ties, folded, walk
+from .cluster import assert_exact_but_for_ties, walk
 from .generator import Generator, KeyGenerator
 from .oracle import Rejected
 
@@ -24,9 +24,9 @@ def try_queries(cluster, client, generator, check, seed, count):
     failures, outcomes = [], Counter()
     for number in range(count):
         rng = random.Random(f"{seed} {number}")
-        body, order, params = generator(rng, cluster.flavour).query()
+        body, order, params, spelling = generator(rng, cluster.flavour).query()
         try:
-            outcomes[check(cluster, client, rng, body, order, params)] += 1
+            outcomes[check(cluster, client, rng, body, order, params, spelling)] += 1
         except Rejected:
             outcomes["rejected by the database"] += 1
         except (AssertionError, RequestFailed) as error:
@@ -38,23 +38,23 @@ def try_queries(cluster, client, generator, check, seed, count):
     assert outcomes["rows"] + outcomes["groups"] + outcomes["gather"] >= 0.8 * count
 
 
-def check_rows(cluster, client, _rng, body, _order, params):
+def check_rows(cluster, client, _rng, body, _order, params, spelling):
     expected = cluster.expected(body, params).rows
     reply = client.sql(body, params=params)
-    assert Counter(folded(rows(reply))) == Counter(folded(expected))
+    assert Counter(spelling.seen(rows(reply))) == Counter(spelling.seen(expected))
     # A key that is wrongly thought unique loses the rows that tie at the end of a page.
     size = len(expected) // PAGES_OF_KEYS + 1
-    assert Counter(folded(walk(client, body, size, params=params))) == Counter(folded(expected))
+    assert Counter(spelling.seen(walk(client, body, size, params=params))) == Counter(spelling.seen(expected))
     return reply["plan"]["shape"]
 
 
-def check_pages(cluster, client, rng, body, order, params):
+def check_pages(cluster, client, rng, body, order, params, spelling):
     if len(cluster.expected(body, params).rows) > MOST_ROWS:
         return "too long to page quickly"
-    sql, found, plan = assert_exact_but_for_ties(cluster, client, body, order, params)
+    sql, found, plan = assert_exact_but_for_ties(cluster, client, body, order, params, spelling)
     limit, offset = rng.randint(0, 12), rng.randint(0, len(found))
     limited = f"{sql} LIMIT {limit} OFFSET {offset}"
     # Small pages make tokens of many rows.
     size, is_backwards = rng.choice([1, 2, 7]), rng.random() < 0.5
-    assert folded(walk(client, limited, size, backwards=is_backwards, params=params)) == found[offset:][:limit]
+    assert spelling.seen(walk(client, limited, size, backwards=is_backwards, params=params)) == found[offset:][:limit]
     return plan["shape"]
