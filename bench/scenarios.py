@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from harness import Postgres
 
+from . import fleets
 from .cluster import Cluster, in_parallel
 from .lab import FIRST_JUMP, RIFFLE_STORE, USUAL_SHARDS, Lab, fill
 from .mariadb_data import mariadb_cluster
@@ -95,9 +96,21 @@ def mariadb(lab: Lab) -> Table:
     return table
 
 
+def logical(lab: Lab) -> Table:
+    rows, offset = lab.scaled(2_400_000), lab.scaled(2_000_000)
+    setup = f"{rows:,} rows behind {fleets.SERVERS} URLs, after a write to each. Deep pages are at about {offset:,}."
+    table = Table("Logical shards", setup, "Shards", fleets.FIRST_PAGE)
+    layouts = [(fleets.postgres_fleet, count, "PostgreSQL schemas") for count in (48, 480, 4800)]
+    for make, count, kind in [*layouts, (fleets.mariadb_fleet, 4096, "MariaDB databases")]:
+        # A quick run has fewer rows than that many shards need.
+        with make(tenants := min(count, rows // 500), rows) as fleet:
+            table.rows[f"{tenants:,} {kind}"] = fleets.measure(fleet, offset, lab.limits)
+    return table
+
+
 SCENARIOS: Mapping[str, Callable[[Lab], Table]] = {
     scenario.__name__: scenario
-    for scenario in (offsets, shards, placement, delay, collation, join, lookup, port, stored, mariadb)
+    for scenario in (offsets, shards, placement, delay, collation, join, lookup, port, stored, mariadb, logical)
 }
 
 

@@ -10,10 +10,11 @@ from threading import Event
 
 from harness import Postgres, Relay, Riffle, wait_until
 from harness.metrics import metric
+from harness.postgres import Standby
 
 from .soak_client import RIGHT, UNEXPECTED, WRONG, SoakClient
 from .soak_faults import Trouble
-from .soak_shards import Shards, bucket_counts, every_world
+from .soak_shards import REPLICA_LAG_S, Shards, bucket_counts, every_world
 
 MEMORY_LIMIT_MB = 512
 SAMPLES = 20
@@ -30,6 +31,7 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=10, help="default: %(default)s")
     parser.add_argument("--clients", type=int, default=200, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="chooses the requests, writes and faults")
+    parser.add_argument("--schemas", action="store_true", help="makes each shard a schema")
     options = parser.parse_args()
 
     # Otherwise the clients would all work out the first answers at once.
@@ -37,14 +39,21 @@ def main() -> int:
         bucket_counts(world)
     with ExitStack() as running:
         server = running.enter_context(Postgres())
-        shards = Shards(server)
+        shards = Shards(server, options.schemas)
         relays = [running.enter_context(Relay(server.port)) for _ in shards.databases]
         urls = [
             f"{database.name}={server.url(database.name, port=relay.port)}"
             for database, relay in zip(shards.databases, relays, strict=True)
         ]
-        broker = running.enter_context(Riffle.serve(urls, SETTINGS, pg_listen=True))
-        trouble = Trouble(server, shards, relays, options.seed)
+        standby = running.enter_context(Standby(server, {"max_standby_streaming_delay": "500ms"}))
+        settings = {
+            **SETTINGS,
+            **{f"riffle.replica.{database.name}": standby.url(database.name) for database in shards.databases},
+            "riffle.query.maxReplicaLag": f"{REPLICA_LAG_S}s",
+            **({"riffle.schemas": "tenant_*"} if options.schemas else {}),
+        }
+        broker = running.enter_context(Riffle.serve(urls, settings, pg_listen=True))
+        trouble = Trouble(broker, (server, standby), shards, relays, options.seed)
         clients = [SoakClient(broker, shards, options.seed * options.clients + n) for n in range(options.clients)]
         stop = Event()
         with ThreadPoolExecutor(len(clients) + 1) as pool:
@@ -60,6 +69,7 @@ def main() -> int:
         print(
             f"\n{sum(shards.now())} writes. Faults: {', '.join(f'{n} {name}' for name, n in trouble.faults.items())}."
         )
+        print(f"Snapshots on replicas: {metric(broker.client, 'riffle_replica_reads_total'):.0f}.")
         return 0 if report(clients, broker.peak_rss_mb()) else 1
 
 

@@ -77,7 +77,7 @@ class SoakClient:
     def _ask(self, kind: str, request: Callable[[], Any]) -> tuple[Any, list[World]]:
         """The reply, and the worlds that it could show."""
         self._kind = kind
-        began = self._shards.now()
+        began = self._shards.on_replicas()
         return request(), self._shards.worlds_since(began)
 
     def _check(

@@ -1,24 +1,38 @@
 """The writes and the faults of the soak. One thread makes both, so that no fault leaves a write's outcome unknown."""
 
 import random
+import signal
 import time
 from collections import Counter
 from threading import Event
 
-from harness import Postgres, Relay
+from harness import Postgres, Relay, Riffle
+from harness.postgres import Standby
 
 from .soak_shards import SHARDS, Shards
 
 MEAN_WRITE_GAP_S = 0.5
 FAULT_GAP_S = 6
 FAULT_LENGTH_S = 1
-FAULTS = ("cut mid-stream", "stalled mid-stream", "unreachable", "sessions terminated", "server killed")
+FAULTS = (
+    "cut mid-stream",
+    "stalled mid-stream",
+    "unreachable",
+    "sessions terminated",
+    "server killed",
+    "reload",
+    "standby cut off",
+    "standby killed",
+)
 
 
 class Trouble:
-    def __init__(self, server: Postgres, shards: Shards, relays: list[Relay], seed: int) -> None:
+    def __init__(
+        self, broker: Riffle, servers: tuple[Postgres, Standby], shards: Shards, relays: list[Relay], seed: int
+    ) -> None:
         self.faults: Counter[str] = Counter()
-        self._server = server
+        self._broker = broker
+        self._server, self._standby = servers
         self._shards = shards
         self._relays = relays
         self._random = random.Random(seed)
@@ -30,6 +44,9 @@ class Trouble:
             self._inject(fault, shard)
             self._write_for(FAULT_LENGTH_S, stop)
             self._relays[shard].resume()
+            if fault == "standby cut off":
+                self._write_for(FAULT_GAP_S / 2, stop)
+                self._standby.follow(True)
 
     def _write_for(self, seconds: float, stop: Event) -> bool:
         """False if the soak ended first. The gaps vary, so that remembered positions are sometimes still valid."""
@@ -54,6 +71,13 @@ class Trouble:
                     "WHERE application_name = 'riffle' AND datname = %s",
                     [self._shards.databases[shard].name],
                 )
+            case "reload":
+                self._broker.send_signal(signal.SIGHUP)
+            case "standby cut off":
+                self._standby.follow(False)
+            case "standby killed":
+                self._standby.kill()
+                self._standby.start()
             case "server killed":
                 self._server.kill()
                 self._server.start()

@@ -10,6 +10,8 @@ be exactly the answer in some world whose phases all held while it ran:
 """
 
 import itertools
+import time
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
@@ -21,6 +23,7 @@ PHASES = 3
 STEADY_ROWS = 100_000
 SCORES = 10_007
 BUCKETS = 97
+REPLICA_LAG_S = 1
 
 Row = tuple[int, int, str]
 """score, id and note, which sort as the queries' ORDER BY does."""
@@ -65,11 +68,14 @@ def every_world() -> Iterator[World]:
 class Shards:
     """One thread writes, and any may ask which worlds a request could have seen."""
 
-    def __init__(self, server: Postgres) -> None:
+    def __init__(self, server: Postgres, in_schemas: bool) -> None:
         self.databases = [server.create_database(f"shard{shard}") for shard in range(SHARDS)]
         self._begun = [0] * SHARDS
-        self._committed = [0] * SHARDS
+        self._commit_times: list[list[float]] = [[] for _ in range(SHARDS)]
         for shard, database in enumerate(self.databases):
+            if in_schemas:
+                database.run(f"CREATE SCHEMA tenant_{shard}")
+            self._enter(shard)
             database.run("CREATE TABLE orders (score integer NOT NULL, id integer PRIMARY KEY, note text NOT NULL)")
             self._insert(shard, shard_rows(shard, 0))
             database.run("CREATE INDEX ON orders (score, id)")
@@ -77,18 +83,26 @@ class Shards:
 
     def write(self, shard: int) -> None:
         database = self.databases[shard]
+        self._enter(shard)
         self._begun[shard] += 1
         with database.connection.transaction():
             database.run("DELETE FROM orders WHERE id >= %s", [STEADY_ROWS])
             self._insert(shard, _extra_rows(shard, self._begun[shard] % PHASES))
-        self._committed[shard] += 1
+        self._commit_times[shard].append(time.monotonic())
 
     def now(self) -> Moment:
-        return tuple(self._committed)
+        return tuple(map(len, self._commit_times))
+
+    def on_replicas(self) -> Moment:
+        """The writes that even a replica at its limit must show."""
+        return tuple(bisect_right(times, time.monotonic() - REPLICA_LAG_S) for times in self._commit_times)
 
     def worlds_since(self, moment: Moment) -> list[World]:
         spans = (range(first, last + 1) for first, last in zip(moment, self._begun, strict=True))
         return list(itertools.product(*({writes % PHASES for writes in span} for span in spans)))
+
+    def _enter(self, shard: int) -> None:
+        self.databases[shard].run(f"SET search_path = tenant_{shard}, public")
 
     def _insert(self, shard: int, rows: list[Row]) -> None:
         with self.databases[shard].connection.cursor().copy("COPY orders FROM STDIN") as copy:

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Self
 
 import pymysql
 
@@ -76,6 +77,32 @@ class MariaDb(DatabaseServer):
     def _location(self) -> list[str]:
         user = [f"--user={self._account.pw_name}"] if self._account and self.changes_user else []
         return ["--no-defaults", f"--datadir={self.dir / 'data'}", f"--tmpdir={self.dir}", *user]
+
+
+class LoggingMariaDb(MariaDb):
+    """Keeps a binary log with GTIDs. With a `primary`, it is that server's replica."""
+
+    def __init__(self, primary: MariaDb | None = None) -> None:
+        super().__init__({"log-bin": "binlog", "sync-binlog": 0, "innodb-buffer-pool-size": "32M"})
+        self.settings["server-id"] = self.port
+        if self._mysqld:
+            self.settings |= {"gtid-mode": "ON", "enforce-gtid-consistency": "ON"}
+        self._primary = primary
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        if self._primary:
+            place = f"SOURCE_HOST = '{HOST}', SOURCE_PORT = {self._primary.port}, SOURCE_USER = 'root'"
+            self.admin.run(
+                f"CHANGE REPLICATION SOURCE TO {place}, SOURCE_AUTO_POSITION = 1, GET_SOURCE_PUBLIC_KEY = 1"
+                if self._mysqld
+                else f"CHANGE MASTER TO {place.replace('SOURCE', 'MASTER')}, MASTER_USE_GTID = slave_pos"
+            )
+            self.follow(True)
+        return self
+
+    def follow(self, is_following: bool) -> None:
+        self.admin.run("START REPLICA" if is_following else "STOP REPLICA IO_THREAD")
 
 
 def mariadb_program(name: str) -> str:

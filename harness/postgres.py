@@ -10,7 +10,7 @@ import psycopg
 from psycopg.rows import TupleRow
 
 from .database_server import DatabaseServer
-from .process import HOST, Command
+from .process import HOST, Command, wait_until
 
 DEFAULT_SETTINGS = {
     "listen_addresses": HOST,
@@ -45,7 +45,8 @@ class Postgres(DatabaseServer):
         super().__init__()
         self.settings = {**DEFAULT_SETTINGS, **(settings or {})}
         self.bin_dir = Path(bin_dir or os.environ.get("PG_BIN") or _installed_bin_dir())
-        self._files = {"pg_hba.conf": "\n".join([*hba, f"host all all {HOST}/32 trust\n"]), **(files or {})}
+        trusted = [f"host {database} all {HOST}/32 trust\n" for database in ("all", "replication")]
+        self._files = {"pg_hba.conf": "\n".join([*hba, *trusted]), **(files or {})}
 
     def prepare(self) -> None:
         options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
@@ -65,6 +66,25 @@ class Postgres(DatabaseServer):
 
     def connect(self, database: str, *, port: int | None = None) -> psycopg.Connection[TupleRow]:
         return psycopg.connect(self.url(database, port=port), autocommit=True)
+
+
+class Standby(Postgres):
+    """A streaming copy of `primary`."""
+
+    def __init__(self, primary: Postgres, settings: Mapping[str, object] | None = None) -> None:
+        super().__init__(settings, bin_dir=primary.bin_dir)
+        self._source = primary.url(primary.admin_database)
+
+    def prepare(self) -> None:
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", f"--dbname={self._source}"]
+        self.run_tool([self.bin_dir / "pg_basebackup", "--pgdata=data", *options])
+
+    def follow(self, is_following: bool) -> None:
+        """Loses its primary, or finds it again. Either way it has replayed all that it received."""
+        self.admin.run(f"ALTER SYSTEM SET primary_conninfo = '{self._source if is_following else ''}'")
+        self.admin.run("SELECT pg_reload_conf()")
+        receivers = "SELECT count(*) FROM pg_stat_wal_receiver"
+        wait_until(lambda: self.admin.value(receivers) == is_following, "the standby's receiver")
 
 
 def _installed_bin_dir() -> Path:

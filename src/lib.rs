@@ -45,6 +45,7 @@ mod page;
 mod pgwire;
 mod plan;
 mod proxy;
+mod reload;
 mod row;
 mod settings;
 mod shard;

@@ -24,11 +24,10 @@ impl Broker {
         mut schema: Arc<Schema>,
         [key, schema_key]: [Digest; 2],
     ) -> Result<Arc<Prepared>> {
-        let mut snapshot = Some(self.first_shard(request).await);
-        let (described, param_types) =
-            describe_as_written(request, &snapshot.as_ref().expect("it is open").sessions[0]).await?;
-        schema.check_agreement(&request.text)?;
-        let inputs = inputs(request, param_types.clone(), schema.catalog.mariadb);
+        schema.agreement.check(&request.text)?;
+        let first = self.reference(request, &schema).await;
+        let (described, param_types) = describe_as_written(request, &first.sessions[0], Some(&schema)).await?;
+        let (mut snapshot, inputs) = (Some(first), inputs(request, param_types.clone(), Some(&schema)));
 
         let mut first_refusal = None;
         for attempt in Attempt::ALL {
@@ -42,12 +41,12 @@ impl Broker {
                 // A refused statement ends a PostgreSQL transaction, so each plan that is tried has a session of its own.
                 let snapshot = match snapshot.take() {
                     Some(open) => open,
-                    None => self.first_shard(request).await,
+                    None => self.reference(request, &schema).await,
                 };
                 let typed = add_types(&mut plan, &inputs, &mut columns, &snapshot.sessions[0]).await;
                 snapshot.close().await;
                 typed?;
-                self.confirm(request, &plan, &inputs).await.map(|()| plan)
+                self.confirm(request, &schema, &plan, &inputs).await.map(|()| plan)
             };
             match planned.await {
                 Ok(plan) => {
@@ -78,16 +77,18 @@ impl Broker {
         Err(first_refusal.unwrap_or_else(|| ErrorKind::Internal.error("no plan was tried")))
     }
 
-    pub(super) async fn first_shard(&self, request: &Request) -> Snapshot<'_> {
-        Snapshot::open(self, &request.shards[..1], self.opening(request, Pace::Live)).await
+    /// A session on the server that describes statements.
+    async fn reference<'a>(&'a self, request: &'a Request, schema: &Schema) -> Snapshot<'a> {
+        let opening = schema.at_home(schema.reference, self.opening(request, Pace::Live));
+        Snapshot::open(self, &request.route, &[schema.reference], opening).await
     }
 
     async fn plan(&self, request: &Request, schema: &Arc<Schema>, columns: &[Type], attempt: Attempt) -> Result<Plan> {
         let (broker, text, schema, columns) = (self.clone(), request.text.clone(), schema.clone(), columns.to_vec());
-        let is_sharded = request.shards.len() > 1;
+        let is_sharded = schema.is_sharded;
         let work = move |abandoned: &CancellationToken| {
             let facts =
-                Facts { catalog: &schema.catalog, layout: &broker.0.layout, columns: &columns, is_sharded, abandoned };
+                Facts { catalog: schema.catalog(), layout: &broker.0.layout, columns: &columns, is_sharded, abandoned };
             plan::plan(&text, &facts, attempt)
         };
         blocking(work).await?
@@ -97,16 +98,16 @@ impl Broker {
     async fn widened(&self, request: &Request, schema: Arc<Schema>) -> Result<Arc<Schema>> {
         let text = request.text.clone();
         let names = blocking(move |_| plan::wide_names(&text)).await?;
-        let is_covered = request.shards.len() == 1 || names.functions.is_subset(&schema.watched.functions);
+        let is_covered = !schema.is_sharded || names.functions.is_subset(&schema.servers[0].watched.functions);
         if is_covered { Ok(schema) } else { self.load_schema(request, &names).await }
     }
 
     /// Has a shard say which tables the plan's statements read. A transaction that has read none yet is needed for that.
-    async fn confirm(&self, request: &Request, plan: &Plan, inputs: &Inputs) -> Result<()> {
-        if request.shards.len() == 1 {
+    async fn confirm(&self, request: &Request, schema: &Schema, plan: &Plan, inputs: &Inputs) -> Result<()> {
+        if !schema.is_sharded {
             return Ok(());
         }
-        let snapshot = self.first_shard(request).await;
+        let snapshot = self.reference(request, schema).await;
         for claim in plan.claims(inputs) {
             let found = snapshot.sessions[0].tables_read(claim.statement.clone(), claim.shadowed.clone()).await;
             claim.check(&found.map_err(as_refusal)?)?;

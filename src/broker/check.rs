@@ -1,18 +1,22 @@
 //! Looks the shards over: do they answer, do they agree, and do the settings fit them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use futures::future::join_all;
 
 use super::Broker;
+use super::route::Route;
 use super::schema::Schema;
 use super::snapshot::Snapshot;
-use crate::Result;
-use crate::plan::Text;
+use crate::plan::{self, Text};
 use crate::settings::keys;
-use crate::shard::{Opening, Server, Session};
-use crate::sql::Dialect;
+use crate::shard::{Greeting, Opening, Server, Session};
+use crate::sql::{Dialect, Search};
+use crate::{ErrorKind, Result};
+
+/// More servers than this are counted, and not listed.
+const MOST_LISTED: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Finding {
@@ -26,90 +30,157 @@ impl Broker {
         Opening { timeout: self.settings().duration(keys::TIMEOUT), ..Opening::default() }
     }
 
-    pub(crate) async fn server(&self, shard: usize) -> Result<Server> {
+    /// The tables and views that queries can name, as the first server shows them to this user.
+    pub(crate) async fn tables(&self, user: Option<&String>) -> Result<Vec<String>> {
+        let route = self.route(None, user, std::time::Duration::ZERO)?;
+        Ok(self.greet(&route, &route.servers[0]).await?.tables)
+    }
+
+    async fn greet(&self, route: &Route, server: &Server) -> Result<Greeting> {
+        let open = async || {
+            Session::open(server.primary.side_permit(route.login.as_ref()).await, Arc::new(self.plain_opening()))
+        };
         let ask = async {
-            let session = Session::open(self.shards()[shard].side_permit().await, Arc::new(self.plain_opening()));
-            match session.server().await {
+            let session = open().await;
+            match self.greeting(server, &session).await {
                 Err(_) if session.was_reused() => {
                     session.close().await;
-                    Session::open(self.shards()[shard].side_permit().await, Arc::new(self.plain_opening()))
-                        .server()
-                        .await
+                    self.greeting(server, &open().await).await
                 }
                 outcome => outcome,
             }
         };
-        let late = |_| {
-            crate::ErrorKind::Timeout.error(format_args!("shard {}: it does not answer", self.shards()[shard].name))
-        };
+        let late = |_| ErrorKind::Timeout.error(format_args!("shard {}: it does not answer", server.name));
         tokio::time::timeout(2 * self.settings().duration(keys::CONNECT_TIMEOUT), ask).await.map_err(late)?
     }
 
-    /// A query for every row of a table, named as `Server::tables` names it.
+    /// Its tables have the names that queries use.
+    async fn greeting(&self, server: &Server, session: &Session) -> Result<Greeting> {
+        if server.has_schemas() {
+            let schemas = session.list(Search { lists_schemas: true, ..Search::default() }).await?.schemas;
+            let unmatched = || {
+                ErrorKind::Settings.error(format_args!(
+                    "shard {}: none of its schemas matches {}",
+                    server.name,
+                    keys::SCHEMAS
+                ))
+            };
+            session
+                .enter(schemas.into_iter().find(|schema| server.has_shard_in(schema)).ok_or_else(unmatched)?)
+                .await?;
+        }
+        let mut greeting = session.greeting().await?;
+        let is_another_shards = |table: &String| {
+            self.dialect() == Dialect::Postgres
+                && table.split_once('.').is_some_and(|(schema, _)| server.has_shard_in(schema.trim_matches('"')))
+        };
+        let as_queried = |table: String| {
+            let family = self
+                .0
+                .layout
+                .all_numbered()
+                .find(|(_, family)| family.in_lower_case().number(&table.to_lowercase()).is_some());
+            family.map_or(table, |(name, _)| name.clone())
+        };
+        let mut seen = HashSet::new();
+        let tables = greeting.tables.into_iter().filter(|table| !is_another_shards(table)).map(as_queried);
+        greeting.tables = tables.filter(|table| seen.insert(table.clone())).collect();
+        Ok(greeting)
+    }
+
+    /// A query for every row of a table, named as `tables` names it.
     pub(crate) fn select_all(&self, table: &str) -> String {
         let dialect = self.dialect();
         format!("SELECT * FROM {}", if dialect == Dialect::Postgres { table.to_owned() } else { dialect.quote(table) })
     }
 
-    /// Whether each shard answers, and with what role. Also gives the answers.
-    pub(crate) async fn greet_shards(&self) -> (Vec<Finding>, Vec<Server>) {
-        let (mut findings, mut servers) = (Vec::new(), Vec::new());
-        for (shard, answer) in
-            self.shards().iter().zip(join_all((0..self.shards().len()).map(|shard| self.server(shard))).await)
+    /// Whether each server and replica answers, and with what role.
+    pub(crate) async fn greet_shards(&self) -> Vec<Finding> {
+        match self.plain_route() {
+            Ok(route) => self.greet_all(&route).await.0,
+            Err(error) => vec![Finding::Problem(error.to_string())],
+        }
+    }
+
+    async fn greet_all(&self, route: &Route) -> (Vec<Finding>, Vec<Greeting>) {
+        let (mut versions, mut problems, mut greetings) = (BTreeMap::<_, Vec<_>>::new(), Vec::new(), Vec::new());
+        for (server, answer) in
+            route.servers.iter().zip(join_all(route.servers.iter().map(|server| self.greet(route, server))).await)
         {
             match answer {
-                Ok(server) => {
-                    findings
-                        .push(Finding::Fine(format!("shard {} answers, with version {}", shard.name, server.version)));
-                    servers.push(server);
+                Ok(greeting) => {
+                    versions.entry(greeting.version.clone()).or_default().push(&server.name);
+                    greetings.push(greeting);
                 }
-                Err(error) => findings.push(Finding::Problem(error.to_string())),
+                Err(error) => problems.push(error.to_string()),
             }
         }
-        let privileges: BTreeSet<&String> = servers.iter().filter_map(|server| server.privilege.as_ref()).collect();
+        problems.extend(join_all(route.servers.iter().map(|server| server.check_replicas())).await.concat());
+        let answered = |(version, names): (&String, &Vec<&Arc<str>>)| match names.len() {
+            ..=MOST_LISTED => {
+                names.iter().map(|name| format!("shard {name} answers, with version {version}")).collect()
+            }
+            count => vec![format!("{count} shards answer, with version {version}")],
+        };
+        let mut findings: Vec<Finding> = versions.iter().flat_map(answered).map(Finding::Fine).collect();
+        let unlisted =
+            problems.len().checked_sub(MOST_LISTED + 1).map(|more| format!("and {} more like these", more + 1));
+        findings.extend(problems.into_iter().take(MOST_LISTED).chain(unlisted).map(Finding::Problem));
+        let privileges: BTreeSet<&String> =
+            greetings.iter().filter_map(|greeting| greeting.privilege.as_ref()).collect();
         findings.extend(privileges.into_iter().map(|privilege| {
             Finding::Warning(format!(
                 "the database role {privilege}, and queries run with its rights; use one that can only SELECT"
             ))
         }));
-        (findings, servers)
+        (findings, greetings)
     }
 
-    pub(crate) async fn check(&self) -> Vec<Finding> {
-        let (mut findings, servers) = self.greet_shards().await;
-        if servers.len() < self.shards().len() {
-            return findings;
+    pub(crate) async fn check(&self) -> Result<Vec<Finding>> {
+        let route = &self.plain_route()?;
+        let (mut findings, greetings) = self.greet_all(route).await;
+        if greetings.len() < route.servers.len() {
+            return Ok(findings);
         }
-        let differing = |what: &str, of: fn(&Server) -> &String| {
-            let other = servers.iter().position(|server| of(server) != of(&servers[0]))?;
-            let (first, shard) = (&self.shards()[0].name, &self.shards()[other].name);
+        let differing = |what: &str, of: fn(&Greeting) -> &String| {
+            let other = greetings.iter().position(|greeting| of(greeting) != of(&greetings[0]))?;
+            let (first, shard) = (&route.servers[0].name, &route.servers[other].name);
             Some(format!(
                 "the {what} is {} on shard {first}, but {} on shard {shard}",
-                of(&servers[0]),
-                of(&servers[other])
+                of(&greetings[0]),
+                of(&greetings[other])
             ))
         };
-        findings.extend(differing("version", |server| &server.version).map(Finding::Warning));
-        findings.extend(differing("default collation", |server| &server.collation).map(Finding::Problem));
-        let tables: BTreeSet<&String> = servers.iter().flat_map(|server| &server.tables).collect();
-        let (before, mut unmet) = (findings.len(), self.0.layout.tables().collect::<BTreeSet<_>>());
+        findings.extend(differing("version", |greeting| &greeting.version).map(Finding::Warning));
+        findings.extend(differing("default collation", |greeting| &greeting.collation).map(Finding::Problem));
+
+        let tables: BTreeSet<&String> = greetings.iter().flat_map(|greeting| &greeting.tables).collect();
+        let (before, mut unmet, mut shards) = (findings.len(), self.0.layout.tables().collect::<BTreeSet<_>>(), 0);
         for table in &tables {
-            match servers.iter().position(|server| !server.tables.contains(table)) {
-                Some(shard) => {
-                    unmet.remove(&table.to_lowercase());
-                    findings.push(Finding::Problem(format!("shard {} has no table {table}", self.shards()[shard].name)))
-                }
-                None => findings.extend(self.check_table(&self.select_all(table), &mut unmet).await),
-            }
+            let is_lacking =
+                |at: &usize| !greetings[*at].tables.contains(table) && !self.is_logical(&route.servers[*at]);
+            let lacking: Vec<usize> = route.all().into_iter().filter(is_lacking).collect();
+            let Some(first) = lacking.first() else {
+                findings.extend(self.check_table(route, &self.select_all(table), &mut unmet, &mut shards).await);
+                continue;
+            };
+            unmet.remove(&table.to_lowercase());
+            let more = if lacking.len() > 1 { format!(", nor have {} more", lacking.len() - 1) } else { String::new() };
+            findings.push(Finding::Problem(format!("shard {} has no table {table}{more}", route.servers[*first].name)));
         }
         if !findings[before..].iter().any(|finding| matches!(finding, Finding::Problem(_))) {
-            findings
-                .push(Finding::Fine(format!("the shards agree on the columns of {} tables and views", tables.len())));
+            let count = if shards > MOST_LISTED { format!("{shards} ") } else { String::new() };
+            findings.push(Finding::Fine(format!(
+                "the {count}shards agree on the columns of {} tables and views",
+                tables.len()
+            )));
         }
         // Partitions, and tables of MySQL's other databases, are not listed.
         for declared in unmet.clone() {
             let parts: Vec<String> = declared.split('.').map(|part| self.dialect().quote(part)).collect();
-            findings.extend(self.check_table(&format!("SELECT * FROM {}", parts.join(".")), &mut unmet).await);
+            findings.extend(
+                self.check_table(route, &format!("SELECT * FROM {}", parts.join(".")), &mut unmet, &mut shards).await,
+            );
         }
         let hint =
             if self.dialect() == Dialect::Postgres { "; outside the search path, write SCHEMA.TABLE" } else { "" };
@@ -118,23 +189,41 @@ impl Broker {
         // A wrong setting is met again by each view and child of its table.
         let mut seen = HashSet::new();
         findings.retain(|finding| seen.insert(finding.clone()));
-        findings
+        Ok(findings)
     }
 
-    /// Compares the shards' definitions of what the query reads, and strikes from `unmet` the names that apply to it.
-    async fn check_table(&self, select_all: &str, unmet: &mut BTreeSet<&String>) -> Vec<Finding> {
+    /// Compares the shards' definitions of what the query reads. Strikes from `unmet` the names that apply to it, and raises
+    /// `shards` to the number that it has.
+    async fn check_table(
+        &self,
+        route: &Route,
+        select_all: &str,
+        unmet: &mut BTreeSet<&String>,
+        shards: &mut usize,
+    ) -> Vec<Finding> {
         let compare = async {
             let (text, layout) = (Text::read(self.dialect(), select_all, self.0.limits)?, &self.0.layout);
-            let snapshot =
-                Snapshot::open(self, &(0..self.shards().len()).collect::<Vec<_>>(), self.plain_opening()).await;
-            let schema = Schema::load(&snapshot, &text, crate::plan::names(&text)).await?;
+            let names = plan::names(&text);
+            let snapshot = Snapshot::open(self, route, &route.all(), self.plain_opening()).await;
+            let schema = Schema::load(&snapshot, &text, names.clone()).await.inspect_err(|_| {
+                unmet.retain(|declared| {
+                    !names.tables.iter().any(|name| name.to_string().eq_ignore_ascii_case(declared))
+                });
+            })?;
             snapshot.close().await;
-            for table in schema.catalog.tables.values() {
+            for table in schema.catalog().tables.values() {
                 unmet.retain(|name| !layout.names_for(table).any(|met| met == *name));
                 layout.distribution_columns(table)?;
+                *shards = schema
+                    .servers
+                    .iter()
+                    .map(|server| server.members.of(&table.scope.group).len())
+                    .sum::<usize>()
+                    .max(*shards);
             }
-            let problems = schema.differences.into_iter().map(|(_, difference)| Finding::Problem(difference));
-            Ok(problems.chain(schema.warnings.into_iter().map(Finding::Warning)).collect())
+            let problems =
+                schema.agreement.differences.into_iter().map(|difference| Finding::Problem(difference.sentence));
+            Ok(problems.chain(schema.agreement.warnings.into_iter().take(MOST_LISTED).map(Finding::Warning)).collect())
         };
         compare.await.unwrap_or_else(|error: crate::Error| vec![Finding::Problem(error.to_string())])
     }

@@ -178,7 +178,11 @@ impl Broker {
                     found.add(
                         format!("fetch fragment {number}"),
                         true,
-                        gather.scatter(fragment, scatter, inputs, &[], most).text,
+                        gather
+                            .scatter(fragment, scatter, inputs, &[], most)
+                            .statements(inputs, &[&inputs.members.home])
+                            .remove(0)
+                            .text,
                     );
                 }
             }
@@ -203,8 +207,16 @@ impl Broker {
             Token::End => (range.is_backward && request.window == Window::default(), None),
             _ => (false, None),
         };
-        let reading = rows.reading(inputs, &sink::reply_selection(rows.output_types.len()), is_reversed, false);
-        let shards = if rows.is_sharded { &request.shards[..] } else { &request.shards[..1] };
+        // Of a server's shards, one stands for all.
+        let (example, selection) = ([&inputs.members.home], sink::reply_selection(rows.output_types.len()));
+        let reading = rows.reading(inputs, &selection, is_reversed, false).of(&example, None);
+        let schema = self.prepare(request).await?.schema.clone();
+        let has_tables = |server: &usize| !rows.audience.members(inputs, &schema.servers[*server].members).is_empty();
+        let shards: Vec<usize> = if rows.is_sharded {
+            request.route.all().into_iter().filter(has_tables).collect()
+        } else {
+            vec![schema.reference]
+        };
         let strategy = choose(request.strategy, rows, inputs.dialect(), window.offset, shards.len());
         found.strategy = strategy.to_string();
         if strategy == Strategy::Seek {
@@ -232,11 +244,14 @@ impl Broker {
             found.advice.push(advice.to_owned());
             return Ok(());
         }
-        let snapshot = Snapshot::open(self, shards, self.opening(request, Pace::Live)).await;
-        let accesses = futures::future::try_join_all(
-            snapshot.sessions.iter().map(|session| session.access(reading.typical_probe(), true)),
-        )
-        .await?;
+        let opening = self.opening(request, Pace::Live);
+        let snapshot =
+            Snapshot::open_each(self, &request.route, &shards, opening, |server, own| schema.at_home(server, own))
+                .await;
+        let probe = |server: &usize| reading.of(&[&schema.servers[*server].members.home], None).typical_probe();
+        let accesses =
+            snapshot.sessions.iter().zip(&shards).map(|(session, server)| session.access(probe(server), true));
+        let accesses = futures::future::try_join_all(accesses.collect::<Vec<_>>()).await?;
         let lacking: Vec<&str> =
             (0..accesses.len()).filter(|at| accesses[*at] != Access::Index).map(|at| snapshot.name(at)).collect();
         if !lacking.is_empty() {
@@ -244,7 +259,11 @@ impl Broker {
             let place = if lacking.len() == accesses.len() {
                 "any shard".to_owned()
             } else {
-                format!("shard {}", lacking.join(", "))
+                format!(
+                    "shard {}{}",
+                    lacking[..lacking.len().min(8)].join(", "),
+                    if lacking.len() > 8 { " and others" } else { "" }
+                )
             };
             found.advice.push(format!("{NO_INDEX} on {place}, so deep pages have to sort"));
         }

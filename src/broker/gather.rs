@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use futures::TryStreamExt;
 use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt};
 
 use super::range::{Found, Range};
 use super::run::Run;
 use super::sink::Sink;
 use crate::error::fail;
-use crate::plan::{Fetch, Form, Fragment, Gather, Selection};
+use crate::plan::{Fetch, Form, Fragment, Gather, Scattered, Selection};
 use crate::row::{Batch, Cell, Row};
 use crate::settings::keys;
 use crate::shard::Session;
-use crate::sql::{Statement, Type};
+use crate::sql::{Member, Type};
 use crate::{ErrorKind, Result, Settings};
 
 /// What a query may still gather.
@@ -86,9 +86,9 @@ impl Run<'_> {
                         self.rows(rows, self.inputs.window(amounts)?, &Range::WHOLE, false, &mut collector).await?;
                     }
                     Fetch::Scatter(scatter) => {
-                        let statement =
+                        let scattered =
                             gather.scatter(fragment, scatter, &self.inputs, &slices(&gathered), budget.rows_left() + 1);
-                        return self.scatter(statement, &budget).await;
+                        return self.scatter(&scattered, fragment, &budget).await;
                     }
                 }
                 Ok(collector.batches)
@@ -100,17 +100,25 @@ impl Run<'_> {
         Ok((gathered, found))
     }
 
-    async fn scatter(&self, statement: Statement, budget: &Budget<'_>) -> Result<Vec<Batch>> {
+    async fn scatter(&self, scattered: &Scattered, fragment: &Fragment, budget: &Budget<'_>) -> Result<Vec<Batch>> {
         let spend = |batch: Batch| std::future::ready(budget.spend(&batch).map(|()| batch));
-        let read = |session: &Session| session.stream(statement.clone()).and_then(spend).try_collect::<Vec<Batch>>();
-        Ok(try_join_all(self.snapshot.sessions.iter().map(read)).await?.into_iter().flatten().collect())
+        let read = |(session, members): (&Session, Vec<&Member>)| {
+            let streams: Vec<_> = scattered
+                .statements(&self.inputs, &members)
+                .into_iter()
+                .map(|statement| session.stream(statement))
+                .collect();
+            futures::stream::iter(streams).flatten().and_then(spend).try_collect::<Vec<Batch>>()
+        };
+        let reads: Vec<_> = self.snapshot.sessions.iter().zip(self.members(fragment.audience())).map(read).collect();
+        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 
     fn with_advice(&self, error: crate::Error, reason: &str) -> crate::Error {
         if error.kind() != ErrorKind::TooLarge {
             return error;
         }
-        let (layout, tables) = (&self.snapshot.broker.0.layout, self.prepared.schema.catalog.tables.iter());
+        let (layout, tables) = (&self.snapshot.broker.0.layout, self.prepared.schema.catalog().tables.iter());
         let undeclared = tables.filter(|(_, table)| !layout.inlines(table) && layout.names_for(table).next().is_none());
         let remedy = match undeclared.map(|(name, _)| name.to_string()).collect::<Vec<_>>().join(", ") {
             names if names.is_empty() => "join, group and partition by a shardKey".to_owned(),

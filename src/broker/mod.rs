@@ -6,9 +6,11 @@
 //!           and text    plan        per shard    and the strategies           result or a stream
 //! ```
 
+mod agreement;
 mod attempts;
 mod check;
 mod coordinator;
+mod discovery;
 mod explain;
 mod gather;
 mod page;
@@ -17,6 +19,7 @@ mod prepare;
 mod query;
 mod range;
 mod request;
+mod route;
 mod rows;
 mod run;
 mod schema;
@@ -24,6 +27,7 @@ mod sink;
 mod snapshot;
 mod source;
 mod stored;
+mod survey;
 mod types;
 mod verbatim;
 
@@ -45,10 +49,11 @@ pub(crate) use stored::{Encoding, Unclaimed};
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
+use crate::error::fail;
 use crate::page::Shares;
 use crate::plan::{Layout, Limits};
 use crate::settings::keys;
-use crate::shard::Shard;
+use crate::shard::{Fleet, Lifetime, Server};
 use crate::sql::Dialect;
 use crate::store::{Origin, Store};
 use crate::{Result, Settings};
@@ -65,7 +70,7 @@ pub struct Broker(Arc<Shared>);
 
 struct Shared {
     settings: Settings,
-    shards: Vec<Shard>,
+    fleet: Arc<Fleet>,
     layout: Layout,
     limits: Limits,
     admission: Arc<Semaphore>,
@@ -73,6 +78,13 @@ struct Shared {
     plans: Cache<Digest, Arc<prepare::Prepared>>,
     positions: Cache<Digest, Arc<position_cache::Slot>>,
     shares: Cache<Digest, Arc<Shares>>,
+    lasting: Lasting,
+}
+
+/// What a reload does not replace.
+#[derive(Clone)]
+struct Lasting {
+    lifetime: Lifetime,
     store: Store,
     origin: Origin,
     /// Results that are still being stored after their submitters were answered.
@@ -87,15 +99,35 @@ impl Broker {
 
     /// `host` and `port` are where clients reach this broker, unless the settings say otherwise.
     pub(crate) async fn at(settings: &Settings, host: &str, port: u16) -> Result<Self> {
-        let (shards, layout) = (Shard::all(settings)?, Layout::new(settings)?);
+        let lifetime = Lifetime::default();
+        let (fleet, layout) = (Fleet::start(settings, lifetime.clone())?, Layout::new(settings)?);
         let host = settings.text(keys::BROKER_HOST).unwrap_or(host).to_owned();
         let id = settings.text(keys::BROKER_ID).map_or_else(|| format!("Broker_{host}_{port}"), str::to_owned);
         let origin = Origin { id, host, port };
+        let store = Store::open(settings, origin.clone()).await?;
+        Ok(Self::of(settings, (fleet, layout), Lasting { lifetime, store, origin, background: TaskTracker::new() }))
+    }
+
+    /// A broker with other settings, and this one's store. Requests that this one is running go on as they were.
+    pub(crate) fn reloaded(&self, settings: &Settings) -> Result<Self> {
+        let (layout, fleet) = (Layout::new(settings)?, Fleet::start(settings, self.0.lasting.lifetime.clone())?);
+        if fleet.dialect != self.dialect() {
+            fail!(Settings, "the shards are {}, and another engine needs a restart", self.dialect().name());
+        }
+        Ok(Self::of(settings, (fleet, layout), self.0.lasting.clone()))
+    }
+
+    /// For one that has been replaced.
+    pub(crate) fn close_idle_connections(&self) {
+        self.0.fleet.close_idle(Duration::ZERO);
+    }
+
+    fn of(settings: &Settings, (fleet, layout): (Arc<Fleet>, Layout), lasting: Lasting) -> Self {
         let [plan_bytes, position_bytes] =
             [keys::PLAN_CACHE_MB, keys::PAGE_MAP_MB].map(|key| settings.number(key) << 20);
-        Ok(Self(Arc::new(Shared {
+        Self(Arc::new(Shared {
             settings: settings.clone(),
-            shards,
+            fleet,
             layout,
             limits: Limits::new(settings),
             admission: Arc::new(Semaphore::new(settings.number(keys::MAX_CONCURRENT) as usize)),
@@ -103,10 +135,8 @@ impl Broker {
             plans: cache(plan_bytes / 4 * 3, prepare::Prepared::size_bytes).time_to_live(PLAN_LIFETIME).build(),
             positions: cache(position_bytes / 8 * 7, position_cache::Slot::size_bytes).build(),
             shares: cache(position_bytes / 8, Shares::size_bytes).build(),
-            store: Store::open(settings, origin.clone()).await?,
-            origin,
-            background: TaskTracker::new(),
-        })))
+            lasting,
+        }))
     }
 
     pub(crate) fn settings(&self) -> &Settings {
@@ -114,30 +144,30 @@ impl Broker {
     }
 
     pub(crate) fn store(&self) -> &Store {
-        &self.0.store
+        &self.0.lasting.store
     }
 
     pub(crate) fn origin(&self) -> &Origin {
-        &self.0.origin
+        &self.0.lasting.origin
     }
 
-    pub(crate) fn shards(&self) -> &[Shard] {
-        &self.0.shards
+    pub(crate) fn servers(&self) -> Result<Arc<[Arc<Server>]>> {
+        self.0.fleet.servers()
     }
 
     pub(crate) fn dialect(&self) -> Dialect {
-        self.0.shards[0].dialect
+        self.0.fleet.dialect
     }
 
     /// Returns once no result is being stored in the background.
     pub(crate) async fn settle(&self) {
-        self.0.background.close();
-        self.0.background.wait().await;
+        self.0.lasting.background.close();
+        self.0.lasting.background.wait().await;
     }
 
     /// For a process that is about to end, whose statements would otherwise run on in the shards.
     pub(crate) async fn stop_statements(&self) {
-        futures::future::join_all(self.shards().iter().map(Shard::close)).await;
+        self.0.lasting.lifetime.end().await;
     }
 }
 

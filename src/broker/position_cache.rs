@@ -93,7 +93,9 @@ impl Run<'_> {
         let used = self.request.text.body_params().into_iter().map(|index| &self.request.params[index]);
         let scalars = self.inputs.scalars.iter().map(|scalar| &scalar.value);
         let params = format!("{:?} {:?}", used.collect::<Vec<_>>(), scalars.collect::<Vec<_>>());
-        digest(&(self.prepared.key, &self.prepared.schema.fingerprints, params, &self.request.user, variant))
+        let fingerprints: Vec<&String> =
+            self.prepared.schema.servers.iter().map(|server| &server.fingerprint).collect();
+        digest(&(self.prepared.key, fingerprints, params, &self.request.user, variant))
     }
 
     /// These are only guesses, so they outlive any write, and a request works on a copy of its own.
@@ -134,9 +136,10 @@ impl Run<'_> {
     /// Whether an unchanged shard must give the same rows again.
     fn is_provable(&self) -> bool {
         let is_clock = |param: &Bound| matches!(param, Bound::Value(Value::Text(text)) if names_the_clock(&String::from_utf8_lossy(text)));
-        let is_inlined = |table: &Table| self.request.shards.len() > 1 && self.snapshot.broker.0.layout.inlines(table);
+        let is_inlined =
+            |table: &Table| self.prepared.schema.is_sharded && self.snapshot.broker.0.layout.inlines(table);
         self.prepared.plan.volatility == Volatility::Pure
             && !self.request.params.iter().any(is_clock)
-            && self.prepared.schema.catalog.tables.values().all(|table| table.steady || is_inlined(table))
+            && self.prepared.schema.catalog().tables.values().all(|table| table.steady || is_inlined(table))
     }
 }

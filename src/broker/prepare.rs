@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use super::schema::Schema;
 use super::snapshot::Snapshot;
 use super::{Broker, Digest, Pace, Request, digest};
-use crate::plan::{self, Attempt, Inputs, Plan};
+use crate::plan::{self, Attempt, Inputs, Plan, SHARD_COLUMN};
 use crate::row::{Cell, Value};
 use crate::shard::{Opening, Session};
 use crate::sql::{Bound, Description, Dialect, Names, Type, array_literal};
@@ -28,7 +28,7 @@ pub(super) struct Prepared {
 
 impl Prepared {
     pub fn inputs(&self, request: &Request) -> Inputs {
-        self.plan.with_scalars(inputs(request, self.param_types.clone(), self.schema.catalog.mariadb))
+        self.plan.with_scalars(inputs(request, self.param_types.clone(), Some(&self.schema)))
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -46,11 +46,10 @@ impl Broker {
     /// For callers that run nothing, and so would not otherwise learn that the schema has changed.
     pub(super) async fn prepare_current(&self, request: &Request) -> Result<Arc<Prepared>> {
         let prepared = self.prepare(request).await?;
-        let opening = Opening {
-            watched: prepared.schema.is_busy().then(|| prepared.schema.watched.clone()),
-            ..self.opening(request, Pace::Live)
-        };
-        let snapshot = Snapshot::open(self, &request.shards[..1], opening).await;
+        let (schema, opening) = (&prepared.schema, self.opening(request, Pace::Live));
+        let snapshot =
+            Snapshot::open_each(self, &request.route, &[schema.reference], opening, |at, own| schema.watching(at, own))
+                .await;
         if prepared.schema.is_current(&snapshot).await.unwrap_or(false) {
             return Ok(prepared);
         }
@@ -71,7 +70,7 @@ impl Broker {
             request.params.len(),
             &request.declared_types,
             &request.session,
-            &request.shards,
+            request.route.id,
         ));
         if let Some(prepared) = self.0.plans.get(&key) {
             return Ok(prepared);
@@ -112,7 +111,11 @@ impl Broker {
                     if was_cached
                         && matches!(
                             error.kind(),
-                            ErrorKind::Unsupported | ErrorKind::ShardsDiffer | ErrorKind::Settings
+                            ErrorKind::UnknownTable
+                                | ErrorKind::UnknownColumn
+                                | ErrorKind::Unsupported
+                                | ErrorKind::ShardsDiffer
+                                | ErrorKind::Settings
                         ) => {}
                 Err(error) => return Err(error),
             }
@@ -132,12 +135,13 @@ impl Broker {
     pub(super) async fn load_schema(&self, request: &Request, names: &Names) -> Result<Arc<Schema>> {
         // The shard's own words for a mistake are the best, and bad SQL should not cost a catalog read. This may wait
         // for a migration, which a snapshot that began before it would not show.
-        if self.dialect() != Dialect::Pinot {
-            let first = self.first_shard(request).await;
-            describe_as_written(request, &first.sessions[0]).await?;
+        let (route, opening) = (&request.route, || self.opening(request, Pace::Live));
+        if self.dialect() != Dialect::Pinot && !self.is_logical(&route.servers[0]) && !request.text.may_name_a_shard() {
+            let first = Snapshot::open(self, route, &[0], opening()).await;
+            describe_as_written(request, &first.sessions[0], None).await?;
             first.close().await;
         }
-        let snapshot = Snapshot::open(self, &request.shards, self.opening(request, Pace::Live)).await;
+        let snapshot = Snapshot::open(self, route, &route.all(), opening()).await;
         let schema = Schema::load(&snapshot, &request.text, names.clone()).await?;
         snapshot.close().await;
         Ok(Arc::new(schema))
@@ -145,23 +149,33 @@ impl Broker {
 }
 
 fn schema_key(request: &Request, names: &Names) -> Digest {
-    digest(&(names, &request.session, &request.shards))
+    digest(&(names, &request.session, request.route.id))
 }
 
 pub(super) async fn describe_as_written(
     request: &Request,
     session: &Session,
+    schema: Option<&Schema>,
 ) -> Result<(Vec<Type>, Arc<[Option<Type>]>)> {
-    let (statement, used) =
-        (inputs(request, Arc::new([]), false).as_written(&request.text), request.text.body_params());
+    let (text, inputs) = (&request.text, inputs(request, Arc::new([]), schema));
+    let mut real_columns =
+        schema.iter().flat_map(|schema| schema.catalog().tables.values()).flat_map(|table| &table.columns);
+    let names_shard =
+        text.may_name_a_shard() && !real_columns.any(|column| column.name.eq_ignore_ascii_case(SHARD_COLUMN));
+    let (statement, used) = (inputs.as_written(&text.body_for(&inputs.members.home, names_shard)?), text.body_params());
     let declared = used.iter().map(|index| request.declared_types.get(*index).copied().unwrap_or(0)).collect();
-    let Description { columns, params } = session.describe(statement, declared).await?;
+    let Description { mut columns, params } = session.describe(statement, declared).await?;
+    for (table, real) in &inputs.members.home.tables {
+        columns.iter_mut().for_each(|ty| {
+            ty.column.name = ty.column.name.replace(&text.dialect.quote(real), table).replace(real, table)
+        });
+    }
     let mut types = vec![None; request.params.len()];
     used.into_iter().zip(params).for_each(|(index, ty)| types[index] = Some(ty));
     Ok((columns, types.into()))
 }
 
-pub(super) fn inputs(request: &Request, param_types: Arc<[Option<Type>]>, is_mariadb: bool) -> Inputs {
+pub(super) fn inputs(request: &Request, param_types: Arc<[Option<Type>]>, schema: Option<&Schema>) -> Inputs {
     // A JSON array stays JSON, unless the statement expects an array.
     let typed = |(index, param): (usize, &Bound)| match (param, param_types.get(index)) {
         (Bound::Value(Value::Json(text)), Some(Some(ty))) if ty.column.array => {
@@ -177,7 +191,9 @@ pub(super) fn inputs(request: &Request, param_types: Arc<[Option<Type>]>, is_mar
         _ => param.clone(),
     };
     let params = request.params.iter().enumerate().map(typed).collect();
-    Inputs::new(plan::engine_of(request.text.dialect, is_mariadb), params, param_types)
+    let engine = plan::engine_of(request.text.dialect, schema.is_some_and(|schema| schema.catalog().mariadb));
+    let members = schema.map(|schema| schema.servers[schema.reference].members.clone()).unwrap_or_default();
+    Inputs { members, ..Inputs::new(engine, params, param_types) }
 }
 
 /// Parsing and planning a long query takes too long to do among other requests' I/O. The work is told when nobody is

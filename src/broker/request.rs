@@ -8,17 +8,19 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::query::Param;
+use super::route::Route;
 use super::{Broker, Query};
 use crate::error::fail;
 use crate::page::token::QueryId;
 use crate::plan::{Text, Window};
 use crate::row::{Value, json};
-use crate::settings::{keys, parse_flag};
+use crate::settings::{keys, parse_duration, parse_flag};
 use crate::sql::{Bound, Dialect};
 use crate::{ErrorKind, Result, Strategy};
 
 /// Options that mean something to Riffle. The rest go to Pinot, or are ignored.
-const OWN_OPTIONS: [&str; 6] = ["timeoutMs", "strategy", "maxStaleMs", "decimalsAs", "getCursor", "cursorNumRows"];
+const OWN_OPTIONS: [&str; 7] =
+    ["timeoutMs", "strategy", "maxReplicaLag", "maxStaleMs", "decimalsAs", "getCursor", "cursorNumRows"];
 
 /// Ignoring one of these would silently answer another question than was asked.
 const SESSION_SETTINGS: [&str; 6] = ["search_path", "role", "timezone", "time_zone", "datestyle", "sql_mode"];
@@ -36,8 +38,7 @@ pub(crate) struct Request {
     pub(super) params: Arc<[Bound]>,
     pub(super) declared_types: Vec<u32>,
     pub(super) window: Window,
-    /// Indexes of the shards to ask, in order.
-    pub(super) shards: Vec<usize>,
+    pub(super) route: Route,
     pub(super) session: Arc<[(String, String)]>,
     pub(super) strategy: Strategy,
     pub(super) max_stale: Duration,
@@ -65,6 +66,10 @@ impl Broker {
 
     pub(crate) fn accept(&self, query: &Query) -> Result<Request> {
         let (dialect, settings) = (self.dialect(), self.settings());
+        // A connection to the PostgreSQL port outlasts a reload.
+        if query.user.as_ref().is_some_and(|user| !settings.family(keys::AUTH_TOKEN).any(|(known, _)| known == user)) {
+            fail!(Unauthenticated, "this user is no longer in the settings");
+        }
         let admitted = self.admit()?;
         let text = Text::read(dialect, &query.sql, self.0.limits)?;
         if text.param_count != query.params.len() {
@@ -87,9 +92,18 @@ impl Broker {
         };
         let is_cursor = options.text("getCursor").and_then(parse_flag) == Some(true);
         let millis = |name| Ok::<_, crate::Error>(options.number(name)?.map(Duration::from_millis));
+        let lag = options.text("maxReplicaLag").map(|text| {
+            parse_duration(text).ok_or_else(|| {
+                ErrorKind::BadRequest
+                    .error(format_args!("the option maxReplicaLag is \"{text}\": use 0, or a duration such as 2s"))
+            })
+        });
+        let lag = lag.transpose()?.unwrap_or(settings.duration(keys::MAX_REPLICA_LAG));
+        let route = self.route(query.shards.as_deref(), query.user.as_ref(), lag)?;
+        route.check_search_path(&query.session)?;
         Ok(Request {
             window: text.window(&params)?,
-            shards: self.chosen_shards(query.shards.as_deref())?,
+            route,
             session: if dialect == Dialect::Pinot { options.foreign()? } else { query.session.clone() },
             strategy: query
                 .strategy
@@ -114,18 +128,6 @@ impl Broker {
     /// How many parameters the SQL has, for a client that prepares it before it has their values.
     pub(crate) fn param_count(&self, sql: &str) -> Result<usize> {
         Ok(Text::read(self.dialect(), sql, self.0.limits)?.param_count)
-    }
-
-    fn chosen_shards(&self, names: Option<&[String]>) -> Result<Vec<usize>> {
-        let shards = self.shards();
-        let Some(names) = names else { return Ok((0..shards.len()).collect()) };
-        if let Some(unknown) = names.iter().find(|name| !shards.iter().any(|shard| *shard.name == **name)) {
-            fail!(BadRequest, "there is no shard named \"{unknown}\"");
-        }
-        if names.is_empty() {
-            fail!(BadRequest, "the list of shards is empty; leave it out to ask them all");
-        }
-        Ok((0..shards.len()).filter(|index| names.iter().any(|name| **name == *shards[*index].name)).collect())
     }
 
     pub(super) fn time_allowed(&self, request: &Request, pace: Pace) -> Duration {

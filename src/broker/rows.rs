@@ -9,7 +9,7 @@ use super::run::Run;
 use super::source::Shards;
 use crate::error::fail;
 use crate::page::token::{Position, Token};
-use crate::page::{Cut, Fences, Merge, Picked, Shares, Source, Start, Ties, Walk, lookup_twice, seek};
+use crate::page::{Cut, Fences, Merge, Picked, Shares, Source, Start, Ties, Walk, approach, lookup_twice, seek};
 use crate::plan::{Inputs, Rows, Window};
 use crate::row::Batch;
 use crate::settings::keys;
@@ -55,7 +55,8 @@ pub(super) fn choose(asked: Strategy, rows: &Rows, dialect: Dialect, skip: u64, 
 }
 
 pub(super) fn check_fit(rows: &Rows, position: &Position, window: Window) -> Result<()> {
-    let fits = position.order == rows.order_checksum() && position.key.len() == rows.key_types.len();
+    let fits = position.order == rows.order_checksum()
+        && position.key.len() == rows.key_types.len() + usize::from(rows.has_shard_key());
     if !fits || position.offset.is_some() == (window == Window::default()) {
         fail!(BadRequest, "the page token no longer fits this query, whose tables have changed; start again");
     }
@@ -151,7 +152,7 @@ impl Run<'_> {
         let inputs = Inputs { total: whole_total.unwrap_or(0), ..self.inputs.clone() };
         let is_whole = read.rows.is_none() && read.skip == 0 && read.from.is_none();
         let reading = rows.reading(&inputs, &sink.selection(rows.output_types.len()), read.is_reversed, is_whole);
-        let source = Shards::new(self.snapshot, reading, rows.ordered.unique || is_whole, read.is_reversed);
+        let source = Shards::new(self, rows, reading, rows.ordered.unique || is_whole, read.is_reversed);
         let start = self.locate(rows, &source, &read, may_share, &mut hit).await?;
         let merge = Merge::new(&source, start, read.rows.map(|rows| rows.saturating_add(read.peeks.into())));
         self.write_back(hit).await?;
@@ -172,11 +173,18 @@ impl Run<'_> {
     }
 
     fn strategy_for(&self, rows: &Rows, skip: u64) -> Strategy {
-        choose(self.request.strategy, rows, self.inputs.dialect(), skip, self.snapshot.sessions.len())
+        // Each branch of a server's statement that it does not merge lazily reads the skipped rows too.
+        let is_dear = rows.audience.is_logical() && !self.inputs.engine.execution().merges_branches;
+        let readers = if is_dear {
+            self.members(&rows.audience).iter().map(Vec::len).sum()
+        } else {
+            self.snapshot.sessions.len()
+        };
+        choose(self.request.strategy, rows, self.inputs.dialect(), skip, readers)
     }
 
     async fn count(&self, rows: &Rows, entry: &mut Entry) -> Result<()> {
-        let source = Shards::new(self.snapshot, rows.reading(&self.inputs, &Vec::new(), false, true), true, false);
+        let source = Shards::new(self, rows, rows.reading(&self.inputs, &Vec::new(), false, true), true, false);
         let source = &source;
         let missing = entry.counts.iter_mut().enumerate().filter(|(_, count)| count.is_none());
         try_join_all(
@@ -216,6 +224,23 @@ impl Run<'_> {
         match strategy {
             _ if read.rows == Some(0) && !read.peeks => Ok(start),
             Strategy::LookupTwice => lookup_twice(source, start).await,
+            Strategy::Seek if rows.audience.is_logical() => {
+                let needs_ceiling = !self.inputs.engine.execution().merges_branches || rows.access == Access::Sorted;
+                let is_remembered = may_share && read.from.is_none();
+                let mut shares = if is_remembered { self.cached_shares(read.is_reversed) } else { Shares::default() };
+                let bounded = read.rows.filter(|_| needs_ceiling).map(|rows| rows.saturating_add(1));
+                let approached = approach(source, start, bounded, &mut shares.pivots).await?;
+                if is_remembered {
+                    self.cache_shares(read.is_reversed, shares);
+                }
+                match approached {
+                    (start, true) => Ok(start),
+                    (start, false) => {
+                        seek(source, start, Walk::Once, &mut Fences::new(shard_count).into(), &mut Shares::default())
+                            .await
+                    }
+                }
+            }
             Strategy::Seek if read.from.is_some() => {
                 seek(source, start, walk, &mut Fences::new(shard_count).into(), &mut Shares::default()).await
             }

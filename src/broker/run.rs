@@ -11,10 +11,10 @@ use super::range::{Found, Range};
 use super::snapshot::Snapshot;
 use super::{Broker, Pace, Request, Sink};
 use crate::error::fail;
-use crate::plan::{Inputs, Method, Selection};
+use crate::plan::{Audience, Fragment, Inputs, Method, Selection};
 use crate::row::Row;
-use crate::shard::{LOCK_NOT_AVAILABLE, Opening};
-use crate::sql::{Dialect, Type, Volatility};
+use crate::shard::{LOCK_NOT_AVAILABLE, Opening, SNAPSHOT_LOST};
+use crate::sql::{Dialect, Member, Type, Volatility};
 use crate::{ErrorKind, Result, Strategy};
 
 const MOST_ATTEMPTS: usize = 3;
@@ -99,34 +99,34 @@ impl Broker {
         sink: &mut dyn Sink,
     ) -> (Result<(Found, Summary)>, bool) {
         let (plan, schema, inputs) = (&prepared.plan, &prepared.schema, prepared.inputs(request));
-        // Ids in a catalog mean something only on the shard that gave them, so such queries always go to the first.
-        let turn = if matches!(plan.method, Method::Verbatim(_)) {
-            0
-        } else {
-            usize::from(prepared.key[0]) % request.shards.len()
+        // Ids in a catalog mean something only on the server that gave them, so such queries always go to the same one.
+        let turn = match plan.method {
+            Method::Rows(_) | Method::Coordinator(_) if !schema.is_pinned => {
+                usize::from(prepared.key[0]) % schema.servers.len()
+            }
+            _ => schema.reference,
         };
+        let inputs = Inputs { members: schema.servers[turn].members.clone(), ..inputs };
         let is_everywhere = match &plan.method {
             Method::Rows(rows) => rows.is_sharded,
             other => other.gather().is_some_and(|gather| !gather.fragments.is_empty()),
         };
         let gathers = plan.method.gather().into_iter().chain(plan.scalars.as_ref().map(|scalars| &scalars.gather));
         let stages: Vec<_> = gathers.flat_map(|gather| gather.stages(&inputs)).collect();
-        let (shards, coordinator) =
-            if is_everywhere { (&request.shards[..], turn) } else { (&request.shards[turn..=turn], 0) };
+        let (servers, coordinator) = if is_everywhere { (request.route.all(), turn) } else { (vec![turn], 0) };
         let opening = Opening {
-            watched: schema.is_busy().then(|| schema.watched.clone()),
             is_impatient: true,
             freeze_clock: plan.volatility == Volatility::Clock,
-            single_use: schema.catalog.functions.values().any(|function| function.user_defined)
+            single_use: schema.catalog().functions.values().any(|function| function.user_defined)
                 && plan.volatility == Volatility::ShardLocal,
             ..self.opening(request, pace)
         };
-        let for_shard = |shard, opening| {
-            let is_staged = inputs.dialect() == Dialect::MySql && shard == shards[coordinator];
+        let for_server = |server, opening| {
+            let is_staged = inputs.dialect() == Dialect::MySql && server == turn;
             let stages = stages.iter().filter(|_| is_staged).map(|(_, stage)| stage.clone()).collect();
-            Opening { stages, locked: schema.locked[&shard].clone(), ..opening }
+            Opening { stages, ..schema.locking(server, opening) }
         };
-        let snapshot = Snapshot::open_each(self, shards, opening, for_shard).await;
+        let snapshot = Snapshot::open_each(self, &request.route, &servers, opening, for_server).await;
         let mut run = Run {
             request,
             prepared,
@@ -155,10 +155,10 @@ impl Broker {
                 let summary = Summary {
                     shape: plan.shape.to_owned(),
                     strategy: run.strategy.lock().to_string(),
-                    shards: shards.len(),
+                    shards: run.shards_asked(),
                     round_trips,
                     rows_fetched,
-                    stale_ms: run.stale_ms.load(Relaxed),
+                    stale_ms: run.stale_ms.load(Relaxed) + snapshot.lag.map_or(0, |lag| lag.as_millis().max(1) as u64),
                     time_used_ms: request.started.elapsed().as_millis() as u64,
                 };
                 return (Ok((found, summary)), false);
@@ -169,17 +169,40 @@ impl Broker {
             _ if sink.has_begun => false,
             _ if sink.is_outdated => {
                 self.forget(prepared);
+                // A replica may not yet have a migration that the plan was made after.
+                request.route.avoid_replicas();
+                true
+            }
+            _ if error.sqlstate() == SNAPSHOT_LOST => {
+                request.route.avoid_replicas();
+                self.forget(prepared);
                 true
             }
             _ if error.sqlstate() == LOCK_NOT_AVAILABLE => true,
-            ErrorKind::Unavailable => snapshot.reused_a_connection(),
+            ErrorKind::Unavailable => snapshot.reused_a_connection() || snapshot.lag.is_some(),
             ErrorKind::Timeout | ErrorKind::TooLarge => false,
             _ => {
                 let is_stale = !schema.is_current(&snapshot).await.unwrap_or(false);
-                is_stale.then(|| self.forget(prepared)).is_some()
+                is_stale.then(|| (self.forget(prepared), request.route.avoid_replicas())).is_some()
             }
         };
         (Err(error), may_retry)
+    }
+}
+
+impl<'a> Run<'a> {
+    /// For each session, the shards that are asked.
+    pub fn members(&self, audience: &Audience) -> Vec<Vec<&'a Member>> {
+        let servers = self.snapshot.servers.iter().map(|server| &self.prepared.schema.servers[*server]);
+        servers.map(|server| audience.members(&self.inputs, &server.members)).collect()
+    }
+
+    fn shards_asked(&self) -> usize {
+        let plan = &self.prepared.plan;
+        let gathers = plan.method.gather().into_iter().chain(plan.scalars.as_ref().map(|scalars| &scalars.gather));
+        let rows = if let Method::Rows(rows) = &plan.method { rows.is_sharded.then_some(&rows.audience) } else { None };
+        let audiences = gathers.flat_map(|gather| &gather.fragments).map(Fragment::audience).chain(rows);
+        audiences.map(|audience| self.members(audience).iter().map(Vec::len).sum()).max().unwrap_or(1)
     }
 }
 

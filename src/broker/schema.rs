@@ -1,4 +1,4 @@
-//! What all the shards' catalogs agree on for a query's names, and whether that still holds.
+//! The shards that there are of a query's tables, what their catalogs agree on, and whether that still holds.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,183 +7,179 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 
+use super::agreement::Agreement;
+use super::discovery::{Families, search};
 use super::snapshot::Snapshot;
+use super::survey::{Sighting, Surveyor};
+use crate::Result;
 use crate::error::fail;
 use crate::plan::{self, Text};
 use crate::settings::keys;
-use crate::shard::Session;
-use crate::sql::{Catalog, Guard, Name, Names, Table, TableColumn, TableKind};
-use crate::{ErrorKind, Result};
+use crate::shard::Opening;
+use crate::sql::{Catalog, Dialect, Guard, Listing, Members, Name, Names, Search, TableKind};
+
+/// Shards that keep coming and going would otherwise keep a request here until its deadline.
+const MOST_LOADS: usize = 5;
 
 pub(super) struct Schema {
-    pub catalog: Catalog,
-    /// Columns that some shard lacks or defines differently, each with a sentence that says how.
-    pub differences: Vec<(String, String)>,
-    /// Sentences about what differs among the shards and only limits plans: keys, NOT NULLs and the order of columns.
-    pub warnings: Vec<String>,
-    pub watched: Arc<Names>,
-    /// By shard.
-    pub fingerprints: BTreeMap<usize, String>,
-    pub locked: BTreeMap<usize, Arc<[Name]>>,
+    pub agreement: Agreement,
+    /// Parallel to the route's servers.
+    pub servers: Vec<OnServer>,
+    /// The server on which statements are described.
+    pub reference: usize,
+    /// Only that one can be trusted to run a coordinator query or to rank keys.
+    pub is_pinned: bool,
+    /// If not, one shard has every row.
+    pub is_sharded: bool,
     needs_second_look: bool,
-    /// The last version at which each shard still had its fingerprint.
+    /// The last version at which each server still had its fingerprint.
     confirmed: Mutex<BTreeMap<usize, String>>,
-    /// How many requests in a row found some shard changed, and most shards changed.
+    /// How many requests in a row found some server changed, and most servers changed.
     some_changed: AtomicU32,
     most_changed: AtomicU32,
 }
 
+pub(super) struct OnServer {
+    pub members: Arc<Members>,
+    pub watched: Arc<Names>,
+    pub fingerprint: String,
+    locked: Arc<[Name]>,
+}
+
 impl Schema {
-    pub async fn load(snapshot: &Snapshot<'_>, text: &Text, mut names: Names) -> Result<Self> {
-        let (is_sharded, layout) = (snapshot.sessions.len() > 1, &snapshot.broker.0.layout);
-        let found = loop {
-            let found = snapshot.sessions[0].catalog(names.clone()).await?;
-            let known = names.clone();
-            for table in found.tables.values().filter(|_| is_sharded) {
-                let is_unread = layout.is_replicated(table) && matches!(table.kind, TableKind::View(_));
-                for definition in table.definitions().filter(|_| !is_unread) {
-                    let text = Text::of_definition(text.dialect, definition, text.limits);
-                    let more = text.map(|text| plan::names(&text)).unwrap_or_default();
-                    names.tables.extend(more.tables);
-                    names.functions.extend(more.functions);
-                }
+    /// The snapshot is of all the route's servers.
+    pub async fn load(snapshot: &Snapshot<'_>, text: &Text, names: Names) -> Result<Self> {
+        let families = snapshot.broker.families(&names);
+        let search = search(snapshot.route, &families);
+        let mut listings = list(snapshot, &search).await?;
+        for _ in 0..MOST_LOADS {
+            let members = snapshot.broker.discover(snapshot.route, &families, &listings)?;
+            let schema =
+                Self::of_members(snapshot, text, Names { search: search.clone(), ..names.clone() }, &families, members)
+                    .await;
+            // MySQL's catalog is outside the snapshot, and a shard that came before the fingerprint would never be noticed.
+            let Ok(now) = list(snapshot, &search).await else { return schema };
+            if std::mem::replace(&mut listings, now) == listings {
+                return schema;
             }
-            if names == known {
-                break found;
-            }
-        };
-        names.tables.retain(|name| found.tables.contains_key(name));
-        let is_deep = |catalog: &Catalog| catalog.tables.values().any(|table| table.is_deep);
-        let mut watched = Arc::new(Names { is_deep: is_deep(&found), ..names });
-        let (mut fingerprints, mut catalogs) = read_each(snapshot, &watched).await?;
-        if !watched.is_deep && catalogs.iter().any(is_deep) {
-            Arc::make_mut(&mut watched).is_deep = true;
-            (fingerprints, catalogs) = read_each(snapshot, &watched).await?;
         }
-        let mut schema = Self {
-            catalog: catalogs[0].clone(),
-            differences: Vec::new(),
-            warnings: Vec::new(),
-            watched,
-            locked: snapshot.shards.iter().copied().zip(catalogs.iter().map(tables_to_lock)).collect(),
-            needs_second_look: false,
-            fingerprints: snapshot.shards.iter().copied().zip(fingerprints).collect(),
-            confirmed: Mutex::default(),
-            some_changed: 0.into(),
-            most_changed: 0.into(),
+        fail!(Unavailable, "the list of shards kept changing while the query was planned; try again")
+    }
+
+    async fn of_members(
+        snapshot: &Snapshot<'_>,
+        text: &Text,
+        names: Names,
+        families: &Families,
+        members: Vec<Members>,
+    ) -> Result<Self> {
+        let (broker, route) = (snapshot.broker, snapshot.route);
+        let surveyor = |at: usize| Surveyor {
+            server: &route.servers[at],
+            session: &snapshot.sessions[at],
+            members: &members[at],
+            families,
         };
-        for (session, catalog) in catalogs.iter().enumerate().skip(1) {
-            schema.merge(catalog, [snapshot.name(0), snapshot.name(session)])?;
+        let surveyors: Vec<Surveyor<'_>> = route.all().into_iter().map(surveyor).collect();
+        let is_sharded = surveyors.len() > 1 || surveyors[0].is_logical();
+        let fullest =
+            surveyors.iter().rev().max_by_key(|surveyor| surveyor.members.home.tables.len()).expect("there is one");
+        let mut names = with_definitions(snapshot, fullest, text, names, is_sharded).await?;
+
+        let mut found =
+            try_join_all(surveyors.iter().enumerate().map(|(at, surveyor)| read(at, surveyor, &names))).await?;
+        let is_deep = found
+            .iter()
+            .flat_map(|(_, sightings)| sightings)
+            .flat_map(|seen| seen.catalog.tables.values())
+            .any(|table| table.is_deep);
+        if is_deep && !std::mem::replace(&mut names.is_deep, true) {
+            found = try_join_all(surveyors.iter().enumerate().map(|(at, surveyor)| read(at, surveyor, &names))).await?;
+        }
+        let (mut servers, sightings): (Vec<OnServer>, Vec<Vec<Sighting>>) = found.into_iter().unzip();
+        let sightings: Vec<Sighting> = sightings.into_iter().flatten().collect();
+        let mut agreement = Agreement::of(&sightings, route, &broker.0.layout)?;
+        if !broker.settings().flag(keys::TRUST_FOREIGN_KEYS) {
+            agreement.catalog.tables.values_mut().for_each(|table| table.references.clear());
+        }
+
+        let Sighting { server: reference, example, .. } = &sightings[agreement.reference];
+        let moved_home = servers[*reference].members.home.schema != example.schema;
+        Arc::make_mut(&mut servers[*reference].members).home = example.clone();
+        if moved_home {
+            // A fingerprint covers what the names mean at home.
+            let surveyor = Surveyor { members: &servers[*reference].members.clone(), ..surveyor(*reference) };
+            let (again, seen) = read(*reference, &surveyor, &names).await?;
+            let before = sightings.iter().filter(|sighting| sighting.server == *reference);
+            if !before.map(|sighting| &sighting.catalog.tables).eq(seen.iter().map(|sighting| &sighting.catalog.tables))
+            {
+                fail!(Unavailable, "a table that the query reads kept changing while it was planned; try again");
+            }
+            servers[*reference] = again;
         }
         let is_inlined =
-            |name| is_sharded && schema.catalog.tables.get(name).is_some_and(|table| layout.inlines(table));
-        let mut tables = catalogs.iter().flat_map(|catalog| &catalog.tables);
-        schema.needs_second_look = tables.any(|(name, table)| table.guard == Guard::SecondLook && !is_inlined(name));
-        if !snapshot.broker.settings().flag(keys::TRUST_FOREIGN_KEYS) {
-            schema.catalog.tables.values_mut().for_each(|table| table.references.clear());
+            |name| is_sharded && agreement.catalog.tables.get(name).is_some_and(|table| broker.0.layout.inlines(table));
+        let mut tables = sightings.iter().flat_map(|sighting| &sighting.catalog.tables);
+        let mut confirmed = BTreeMap::new();
+        for (server, session) in snapshot.sessions.iter().enumerate() {
+            confirmed.extend(session.stamp().await?.version.map(|version| (server, version)));
         }
-        for (shard, session) in snapshot.shards.iter().zip(&snapshot.sessions) {
-            schema.confirmed.get_mut().extend(session.stamp().await?.version.map(|version| (*shard, version)));
-        }
-        Ok(schema)
+        Ok(Self {
+            needs_second_look: tables.any(|(name, table)| table.guard == Guard::SecondLook && !is_inlined(name)),
+            // On PostgreSQL, a whole row has the type of its numbered table, which one server alone has.
+            is_pinned: agreement.has_new_labels
+                || (broker.dialect() == Dialect::Postgres && !families.is_empty())
+                || servers.iter().any(|server| server.members.home.tables.len() < families.len()),
+            reference: *reference,
+            agreement,
+            servers,
+            is_sharded,
+            confirmed: confirmed.into(),
+            some_changed: 0.into(),
+            most_changed: 0.into(),
+        })
     }
 
-    fn merge(&mut self, other: &Catalog, [first, shard]: [&str; 2]) -> Result<()> {
-        for (name, table) in self.catalog.tables.iter_mut().filter(|(_, table)| table.kind != TableKind::System) {
-            let Some(theirs) = other.tables.get(name) else {
-                fail!(UnknownTable, "shard {shard}: there is no table {name}, which shard {first} has");
-            };
-            if table.kind != theirs.kind || table.policies != theirs.policies {
-                fail!(ShardsDiffer, "{name} is defined differently on shards {first} and {shard}");
-            }
-            let defined = |table: &Table, name: &str| {
-                let column = table.columns.iter().find(|column| column.name == name);
-                column.map_or_else(
-                    || "missing".to_owned(),
-                    |column| format!("{} {}", column.type_name, column.collation).trim().to_owned(),
-                )
-            };
-            for TableColumn { name: column, .. } in
-                table.columns.iter().chain(&theirs.columns).filter(|column| !column.hidden)
-            {
-                let (ours, theirs) = (defined(table, column), defined(theirs, column));
-                if ours != theirs {
-                    self.differences.push((
-                        column.clone(),
-                        format!("{name}.{column} is {ours} on shard {first}, but {theirs} on shard {shard}"),
-                    ));
-                }
-            }
-            let order = |table: &Table| {
-                table
-                    .columns
-                    .iter()
-                    .filter(|column| !column.hidden)
-                    .map(|column| column.name.clone())
-                    .collect::<Vec<_>>()
-            };
-            let [our_order, their_order] = [&*table, theirs].map(order);
-            table.columns_differ |= our_order != their_order;
-            if our_order != their_order && BTreeSet::from_iter(&our_order) == BTreeSet::from_iter(&their_order) {
-                self.warnings.push(format!(
-                    "{name} has its columns in another order on shard {shard} than on shard {first}, \
-                     so * follows shard {first} and its whole row cannot be read as one value"
-                ));
-            }
-            let alike: Vec<String> = table
-                .columns
-                .iter()
-                .map(|column| column.name.clone())
-                .filter(|name| defined(table, name) == defined(theirs, name))
-                .collect();
-            let [ours, others] = [&*table, theirs].map(constraints);
-            let lost = |what| format!("{name} has {what} on some shards only, so Riffle does not rely on it");
-            self.warnings.extend(ours.symmetric_difference(&others).map(lost));
-            table
-                .unique_keys
-                .retain(|key| theirs.unique_keys.contains(key) && key.iter().all(|column| alike.contains(column)));
-            table.references.retain(|reference| theirs.references.contains(reference));
-            table.steady &= theirs.steady;
-            table.is_sealed |= theirs.is_sealed;
-            for column in &mut table.columns {
-                column.not_null &= theirs.columns.iter().any(|other| other.name == column.name && other.not_null);
-            }
-        }
-        for (name, theirs) in &other.functions {
-            let function = self.catalog.functions.entry(name.clone()).or_insert_with(|| theirs.clone());
-            function.volatility = function.volatility.max(theirs.volatility);
-            function.user_defined |= theirs.user_defined;
-            function.runs_sql |= theirs.runs_sql;
-        }
-        self.catalog.hooks.extend(other.hooks.iter().cloned());
-        Ok(())
+    pub fn catalog(&self) -> &Catalog {
+        &self.agreement.catalog
     }
 
-    /// A column that is half-way through a migration troubles only the queries that read it.
-    pub fn check_agreement(&self, text: &Text) -> Result<()> {
-        let has_view = self.catalog.tables.values().any(|table| matches!(table.kind, TableKind::View(_)));
-        match self.differences.iter().find(|(column, _)| has_view || text.may_read(column)) {
-            Some((_, difference)) => {
-                Err(ErrorKind::ShardsDiffer.error(format_args!("the shards' columns differ: {difference}")))
-            }
-            None => Ok(()),
+    /// For a session that only looks at this server's definitions.
+    pub fn at_home(&self, server: usize, opening: Opening) -> Opening {
+        Opening { home: self.servers[server].members.home.schema.clone(), ..opening }
+    }
+
+    /// For one whose snapshot is to be checked against this schema.
+    pub fn watching(&self, server: usize, opening: Opening) -> Opening {
+        Opening {
+            watched: self.is_busy().then(|| self.servers[server].watched.clone()),
+            ..self.at_home(server, opening)
         }
     }
 
-    /// Whether every shard of the snapshot still has these definitions.
+    /// For one that reads rows.
+    pub fn locking(&self, server: usize, opening: Opening) -> Opening {
+        Opening { locked: self.servers[server].locked.clone(), ..self.watching(server, opening) }
+    }
+
+    /// Whether every server of the snapshot still has these definitions.
     pub async fn is_current(&self, snapshot: &Snapshot<'_>) -> Result<bool> {
         let verdicts = try_join_all((0..snapshot.sessions.len()).map(|index| async move {
-            let (shard, stamp) = (&snapshot.shards[index], snapshot.sessions[index].stamp().await?);
-            let is_unchanged = stamp.version.is_some() && stamp.version.as_ref() == self.confirmed.lock().get(shard);
+            let (server, stamp) = (&snapshot.servers[index], snapshot.sessions[index].stamp().await?);
+            let is_unchanged = stamp.version.is_some() && stamp.version.as_ref() == self.confirmed.lock().get(server);
             if is_unchanged && !self.needs_second_look {
                 return Ok((true, false));
             }
             let fingerprint = match stamp.fingerprint.filter(|_| !self.needs_second_look) {
                 Some(fingerprint) => fingerprint,
-                None => snapshot.aside(Some(index), |side| Box::pin(side.fingerprint(self.watched.clone()))).await?,
+                None => {
+                    snapshot
+                        .aside(Some(index), |side| Box::pin(side.fingerprint(self.servers[*server].watched.clone())))
+                        .await?
+                }
             };
-            let is_current = Some(&fingerprint) == self.fingerprints.get(shard);
-            self.confirmed.lock().extend(stamp.version.filter(|_| is_current).map(|version| (*shard, version)));
+            let is_current = fingerprint == self.servers[*server].fingerprint;
+            self.confirmed.lock().extend(stamp.version.filter(|_| is_current).map(|version| (*server, version)));
             Ok::<_, crate::Error>((is_current, !is_unchanged))
         }))
         .await?;
@@ -196,7 +192,7 @@ impl Schema {
     }
 
     /// Then the next snapshot should bring its fingerprint along, and save a trip.
-    pub fn is_busy(&self) -> bool {
+    fn is_busy(&self) -> bool {
         !self.needs_second_look && (self.some_changed.load(Relaxed) > 0 || self.confirmed.lock().is_empty())
     }
 
@@ -206,28 +202,112 @@ impl Schema {
     }
 
     pub fn size_bytes(&self) -> usize {
-        let columns: usize = self.catalog.tables.values().map(|table| table.columns.len()).sum();
-        1024 + 256 * (columns + self.watched.functions.len())
-            + self.fingerprints.values().map(String::len).sum::<usize>()
+        let columns: usize = self.catalog().tables.values().map(|table| table.columns.len()).sum();
+        let of_server = |server: &OnServer| {
+            let shards: usize = server.members.groups.values().map(Vec::len).sum();
+            128 * (shards
+                + server.watched.members.len()
+                + server.watched.tables.len()
+                + server.watched.functions.len()
+                + server.locked.len())
+        };
+        1024 + 256 * columns + self.servers.iter().map(of_server).sum::<usize>()
     }
 }
 
-/// Each shard's fingerprint and catalog. The fingerprint comes first, so that a change in between is noticed later.
-async fn read_each(snapshot: &Snapshot<'_>, names: &Arc<Names>) -> Result<(Vec<String>, Vec<Catalog>)> {
-    let read = async |session: &Session| {
-        Ok::<_, crate::Error>((session.fingerprint(names.clone()).await?, session.catalog((**names).clone()).await?))
-    };
-    Ok(try_join_all(snapshot.sessions.iter().map(read)).await?.into_iter().unzip())
+async fn list(snapshot: &Snapshot<'_>, search: &Search) -> Result<Vec<Listing>> {
+    if *search == Search::default() {
+        return Ok(vec![Listing::default(); snapshot.sessions.len()]);
+    }
+    try_join_all(snapshot.sessions.iter().map(|session| session.list(search.clone()))).await
 }
 
-/// With their schemas, because the locks come before the request's search path is set.
-fn tables_to_lock(catalog: &Catalog) -> Arc<[Name]> {
-    let tables = catalog.tables.values().filter(|table| table.guard == Guard::Lock);
-    tables.map(|table| Name { schema: Some(table.schema.clone()), name: table.name.name.clone() }).collect()
+/// Adds the names that views and policies bring.
+async fn with_definitions(
+    snapshot: &Snapshot<'_>,
+    surveyor: &Surveyor<'_>,
+    text: &Text,
+    mut names: Names,
+    is_sharded: bool,
+) -> Result<Names> {
+    let layout = &snapshot.broker.0.layout;
+    loop {
+        let (found, known) = (surveyor.catalog(&surveyor.members.home, &names).await?, names.clone());
+        let is_read = |table: &&crate::sql::Table| {
+            is_sharded && !(layout.is_replicated(table) && matches!(table.kind, TableKind::View(_)))
+        };
+        for (table, definition) in
+            found.tables.values().filter(is_read).flat_map(|table| table.definitions().map(move |text| (table, text)))
+        {
+            let more = Text::of_definition(text.dialect, definition, text.limits)
+                .map(|text| plan::names(&text))
+                .unwrap_or_default();
+            let is_one_shards = |name: &&Name| {
+                layout.numbered(name).is_some()
+                    || (!table.scope.is_per_schema
+                        && found.tables.get(name).is_some_and(|read| read.scope.is_per_schema))
+            };
+            if let Some(name) = more.tables.iter().find(is_one_shards) {
+                fail!(
+                    Unsupported,
+                    "the definition of {} reads one particular table named {name}, and not those of all shards",
+                    table.name
+                );
+            }
+            names.tables.extend(more.tables);
+            names.functions.extend(more.functions);
+        }
+        if names == known {
+            // Another of a server's shards may have a table that this one lacks.
+            names.tables.retain(|name| found.tables.contains_key(name) || surveyor.is_logical());
+            return Ok(Names { is_deep: found.tables.values().any(|table| table.is_deep), ..names });
+        }
+    }
 }
 
-fn constraints(table: &Table) -> BTreeSet<String> {
-    let keys = table.unique_keys.iter().map(|key| format!("the unique key ({})", key.join(", ")));
-    let not_null = table.columns.iter().filter(|column| column.not_null && !column.hidden);
-    keys.chain(not_null.map(|column| format!("NOT NULL for {}", column.name))).collect()
+/// The fingerprint comes before the definitions, so that a change in between is noticed later.
+async fn read(at: usize, surveyor: &Surveyor<'_>, names: &Names) -> Result<(OnServer, Vec<Sighting>)> {
+    let mut watched = names.clone();
+    let mut signatures = Default::default();
+    if surveyor.is_logical() {
+        let at_home = surveyor.catalog(&surveyor.members.home, names).await?;
+        watched.tables.retain(|name| at_home.tables.get(name).is_some_and(|table| table.scope.group.is_none()));
+        let existing = surveyor.signatures(names).await?.into_iter().filter(|(_, signature)| signature.is_some());
+        watched.members = BTreeSet::from_iter(existing.map(|(table, _)| table)).into_iter().collect();
+    }
+    let watched = Arc::new(watched);
+    let fingerprint = surveyor.session.fingerprint(watched.clone()).await?;
+    if surveyor.is_logical() {
+        signatures = surveyor.signatures(names).await?;
+    }
+    let sightings = surveyor.survey(at, names, &signatures).await?;
+
+    // With their schemas, because the locks come before the request's search path is set.
+    let tables = || sightings.iter().flat_map(|sighting| sighting.catalog.tables.values());
+    let is_own = |table: &&crate::sql::Table| table.scope != Default::default();
+    let common = tables().filter(|table| !is_own(table) && table.guard == Guard::Lock);
+    let mut locked: BTreeSet<Name> =
+        common.map(|table| Name { schema: Some(table.schema.clone()), name: table.name.name.clone() }).collect();
+    for sighting in &sightings {
+        let lockable: Vec<_> =
+            sighting.catalog.tables.values().filter(|table| is_own(table) && table.guard == Guard::Lock).collect();
+        let shards: BTreeSet<_> = sighting.shards.iter().collect();
+        for member in surveyor.members.groups.values().flatten().filter(|member| shards.contains(&member.name)) {
+            let own = lockable
+                .iter()
+                .filter(|table| table.scope.group.is_none() || member.tables.contains_key(&table.name.name));
+            locked.extend(own.map(|table| {
+                member.resolve(&Name { schema: Some(table.schema.clone()), ..table.name.clone() }, &table.scope)
+            }));
+        }
+    }
+    Ok((
+        OnServer {
+            members: Arc::new(surveyor.members.clone()),
+            watched,
+            fingerprint,
+            locked: locked.into_iter().collect(),
+        },
+        sightings,
+    ))
 }

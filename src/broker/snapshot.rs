@@ -1,41 +1,64 @@
-//! One request's sessions on the shards that it reads.
+//! One request's sessions on the servers that it reads.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
 
 use super::Broker;
-use crate::shard::{Opening, Session};
+use super::route::Route;
+use crate::shard::{Endpoint, Opening, Session};
 
 pub(super) struct Snapshot<'a> {
     pub broker: &'a Broker,
-    /// Indexes among the broker's shards, parallel to `sessions`.
-    pub shards: Vec<usize>,
+    pub route: &'a Route,
+    /// Places among the route's servers, parallel to `sessions`.
+    pub servers: Vec<usize>,
     pub sessions: Vec<Session>,
+    /// Where each session is, and its home.
+    places: Vec<(Arc<Endpoint>, Option<String>)>,
+    /// The most that any of them can be behind its primary. Nothing if they are all on primaries.
+    pub lag: Option<Duration>,
     opening: Opening,
     side_trips: AtomicU64,
     side_rows: AtomicU64,
 }
 
 impl<'a> Snapshot<'a> {
-    pub async fn open(broker: &'a Broker, shards: &[usize], opening: Opening) -> Self {
-        Self::open_each(broker, shards, opening, |_, opening| opening).await
+    /// On primaries, for planning. A replica may lack a migration, and what is learnt here is cached.
+    pub async fn open(broker: &'a Broker, route: &'a Route, servers: &[usize], opening: Opening) -> Self {
+        Self::within(Duration::ZERO, (broker, route), servers, opening, |_, opening| opening).await
     }
 
-    /// `for_shard` adds what is one shard's own to the common opening.
+    /// `for_server` adds what is one server's own to the common opening.
     pub async fn open_each(
         broker: &'a Broker,
-        shards: &[usize],
+        route: &'a Route,
+        servers: &[usize],
         opening: Opening,
-        for_shard: impl Fn(usize, Opening) -> Opening,
+        for_server: impl Fn(usize, Opening) -> Opening,
     ) -> Self {
-        let mut sessions = Vec::new();
-        for shard in shards {
-            let own = Arc::new(for_shard(*shard, opening.clone()));
-            sessions.push(Session::open(broker.shards()[*shard].permit().await, own));
+        Self::within(route.allowed_lag(), (broker, route), servers, opening, for_server).await
+    }
+
+    async fn within(
+        allowed_lag: Duration,
+        (broker, route): (&'a Broker, &'a Route),
+        servers: &[usize],
+        opening: Opening,
+        for_server: impl Fn(usize, Opening) -> Opening,
+    ) -> Self {
+        let (mut sessions, mut places, mut lag) = (Vec::new(), Vec::new(), None);
+        for server in servers {
+            let own = Arc::new(for_server(*server, opening.clone()));
+            let (endpoint, own_lag) = route.servers[*server].choose(allowed_lag);
+            sessions.push(Session::open(endpoint.permit(route.login.as_ref()).await, own.clone()));
+            places.push((endpoint, own.home.clone()));
+            lag = lag.max(own_lag);
         }
-        Self { broker, shards: shards.to_vec(), sessions, opening, side_trips: 0.into(), side_rows: 0.into() }
+        let (side_trips, side_rows) = Default::default();
+        Self { broker, route, servers: servers.to_vec(), sessions, places, lag, opening, side_trips, side_rows }
     }
 
     /// Waits for the connections to go back, so that the request's next step can have the same ones.
@@ -44,7 +67,7 @@ impl<'a> Snapshot<'a> {
     }
 
     pub fn name(&self, session: usize) -> &'a str {
-        &self.broker.shards()[self.shards[session]].name
+        &self.route.servers[self.servers[session]].name
     }
 
     /// Runs short work on another connection, because this snapshot's own may be in the middle of a stream. With no
@@ -55,11 +78,11 @@ impl<'a> Snapshot<'a> {
         work: impl for<'s> Fn(&'s Session) -> BoxFuture<'s, crate::Result<T>>,
     ) -> crate::Result<T> {
         static TURN: AtomicUsize = AtomicUsize::new(0);
-        let shard = &self.broker.shards()
-            [self.shards[session.unwrap_or_else(|| TURN.fetch_add(1, Relaxed) % self.shards.len())]];
-        let opening = Arc::new(Opening { watched: None, single_use: false, ..self.opening.clone() });
+        let (endpoint, home) = &self.places[session.unwrap_or_else(|| TURN.fetch_add(1, Relaxed) % self.places.len())];
+        let opening =
+            Arc::new(Opening { watched: None, single_use: false, home: home.clone(), ..self.opening.clone() });
         loop {
-            let side = Session::open(shard.side_permit().await, opening.clone());
+            let side = Session::open(endpoint.side_permit(self.route.login.as_ref()).await, opening.clone());
             let outcome = work(&side).await;
             let (trips, rows) = side.traffic();
             self.side_trips.fetch_add(trips, Relaxed);

@@ -1,20 +1,23 @@
-//! Real shards as the strategies see them.
+//! Real shards as the strategies see them. All the logical shards of one server are one stream to those.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::StreamExt;
 use parking_lot::Mutex;
 
+use super::run::Run;
 use super::snapshot::Snapshot;
 use crate::Result;
 use crate::error::fail;
-use crate::page::{Cut, Key, Order, Source, Ties};
-use crate::plan::{Gap, Reading};
-use crate::row::{BatchStream, Cell};
+use crate::page::{Cut, Key, Order, Source, Ties, United};
+use crate::plan::{Gap, Reading, Rows};
+use crate::row::{Batch, BatchStream, Cell, Value};
 use crate::shard::Session;
-use crate::sql::{Dialect, Sample, Statement};
+use crate::sql::{Dialect, Member, Sample, Statement};
 
 /// MySQL sorts by a prefix of each value. This many bytes fit in it under any collation.
 const MYSQL_MAX_KEY_BYTES: usize = 16_000;
@@ -23,7 +26,12 @@ const NUMBERING_TIME: Duration = Duration::from_micros(2);
 
 pub(super) struct Shards<'a> {
     snapshot: &'a Snapshot<'a>,
-    pub reading: Reading<'a>,
+    reading: Reading<'a>,
+    /// By session: the shards that its stream is of.
+    members: Vec<Vec<&'a Member>>,
+    ceiling: Mutex<Option<Arc<[Value]>>>,
+    /// The session whose server ranks keys, unless they take turns.
+    ranker: Option<usize>,
     order: Order,
     is_reversed: bool,
     /// By shard: its open cursor over the keys, and the last fence that this gave.
@@ -31,9 +39,23 @@ pub(super) struct Shards<'a> {
 }
 
 impl<'a> Shards<'a> {
-    pub fn new(snapshot: &'a Snapshot<'a>, reading: Reading<'a>, unique: bool, is_reversed: bool) -> Self {
+    pub fn new(run: &Run<'a>, rows: &Rows, reading: Reading<'a>, unique: bool, is_reversed: bool) -> Self {
         let keys = reading.key_columns.iter().map(|&(column, order, remote)| Key { column, order, remote }).collect();
-        Self { snapshot, reading, order: Order { keys, unique }, is_reversed, cursors: Mutex::default() }
+        let (snapshot, members, ranker) =
+            (run.snapshot, run.members(&rows.audience), run.prepared.schema.is_pinned.then_some(run.coordinator));
+        let (order, (ceiling, cursors)) = (Order { keys, unique }, Default::default());
+        Self { snapshot, reading, members, ceiling, ranker, order, is_reversed, cursors }
+    }
+
+    /// Nothing if none of the server's shards is asked.
+    fn statement(&self, shard: usize, write: impl FnOnce(&Reading<'_>) -> Statement) -> Option<Statement> {
+        let (members, ceiling) = (&self.members[self.session_index(shard)], self.ceiling.lock().clone());
+        (!members.is_empty()).then(|| write(&self.reading.of(members, ceiling.as_deref())))
+    }
+
+    async fn fetch(&self, shard: usize, statement: Option<Statement>) -> Result<Batch> {
+        let Some(statement) = statement else { return Ok(Batch::default()) };
+        self.session(shard).fetch(statement).await
     }
 
     /// Ties between shards are settled by their order, so reading backwards reverses that too.
@@ -55,8 +77,8 @@ impl<'a> Shards<'a> {
     async fn ask_fences(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Result<Vec<Cut>> {
         let steps = self.cursor_steps(shard, from, stride, count);
         let cursor = steps.as_ref().and_then(|steps| steps.sample).map(|sample| sample.cursor);
-        let statement = steps.unwrap_or_else(|| self.reading.fences(from.map(gap), stride, count));
-        let found = self.session(shard).fetch(statement).await?;
+        let statement = steps.or_else(|| self.statement(shard, |reading| reading.fences(from.map(gap), stride, count)));
+        let found = self.fetch(shard, statement).await?;
         let width = self.order.keys.len();
         let cut = |row: crate::row::Row<'_>| {
             let nth = row.cells().nth(width).and_then(Cell::integer).unwrap_or(1);
@@ -75,7 +97,7 @@ impl<'a> Shards<'a> {
         let open = self.cursors.lock().remove(&shard);
         let (cursor, statement) = match from {
             _ if !self.reading.needs_fence_cursor(stride) => return None,
-            None => (CURSORS.fetch_add(1, Relaxed), self.reading.all_keys()),
+            None => (CURSORS.fetch_add(1, Relaxed), self.statement(shard, |reading| reading.all_keys())?),
             Some(from) => (open.filter(|(_, at)| at == from)?.0, Statement::default()),
         };
         Some(Statement { sample: Some(Sample { stride, count, cursor }), ..statement })
@@ -97,7 +119,8 @@ impl Source for Shards<'_> {
     }
 
     fn rows(&self, shard: usize, from: Option<&Cut>, limit: Option<u64>) -> BatchStream {
-        self.session(shard).stream(self.reading.rows(from.map(gap), limit))
+        let statement = self.statement(shard, |reading| reading.rows(from.map(gap), limit));
+        statement.map_or_else(|| futures::stream::empty().boxed(), |statement| self.session(shard).stream(statement))
     }
 
     async fn fences(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Result<Vec<Cut>> {
@@ -113,7 +136,8 @@ impl Source for Shards<'_> {
     }
 
     async fn count(&self, shard: usize, from: Option<&Cut>, to: Option<&Cut>) -> Result<u64> {
-        let counts = self.session(shard).fetch(self.reading.count(from.map(gap), to.map(gap))).await?;
+        let counts =
+            self.fetch(shard, self.statement(shard, |reading| reading.count(from.map(gap), to.map(gap)))).await?;
         let between: i64 = counts.rows().filter_map(|row| row.get(0).integer()).sum();
         Ok((between as u64 + to.map_or(0, Cut::skipped_ties)).saturating_sub(from.map_or(0, Cut::skipped_ties)))
     }
@@ -129,11 +153,35 @@ impl Source for Shards<'_> {
         let Some(statement) = self.reading.rank(key, values) else {
             fail!(Internal, "these shards are never asked to rank keys")
         };
-        let ranks = self.snapshot.aside(None, |side| Box::pin(side.fetch(statement.clone()))).await?;
+        let ranks = self.snapshot.aside(self.ranker, |side| Box::pin(side.fetch(statement.clone()))).await?;
         let ranks: Vec<i64> = ranks.rows().filter_map(|row| row.get(0).integer()).collect();
         if ranks.len() != values.len() {
             fail!(Execution, "a shard ranked {} of {} keys", ranks.len(), values.len());
         }
         Ok(ranks)
+    }
+}
+
+#[async_trait]
+impl United for Shards<'_> {
+    fn shard_count(&self, server: usize) -> u64 {
+        self.members[self.session_index(server)].len() as u64
+    }
+
+    async fn sample(
+        &self,
+        server: usize,
+        shards: u64,
+        from: Option<&Cut>,
+        offset: u64,
+    ) -> Result<Option<Arc<[Value]>>> {
+        let all = &self.members[self.session_index(server)];
+        let some: Vec<&Member> = (0..shards as usize).map(|nth| all[nth * all.len() / shards as usize]).collect();
+        let found = self.session(server).fetch(self.reading.of(&some, None).key_at(from.map(gap), offset)).await?;
+        Ok(found.rows().next().map(|row| row.cells().take(self.order.keys.len()).map(Cell::to_value).collect()))
+    }
+
+    fn set_ceiling(&self, key: Arc<[Value]>) {
+        *self.ceiling.lock() = Some(key);
     }
 }

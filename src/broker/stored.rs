@@ -105,7 +105,7 @@ impl Broker {
             let outcome = broker.store_result(&request, id, encoding, private, Some(begun)).await;
             outcome.inspect_err(|error| tracing::info!(%error, "the result was not stored"))
         };
-        let task = self.0.background.spawn(storing.in_current_span());
+        let task = self.0.lasting.background.spawn(storing.in_current_span());
         // Until the caller has the id, nobody else could stop the query.
         let abandoned = tokio_util::task::AbortOnDropHandle::new(task);
         match has_begun.await {
@@ -125,7 +125,7 @@ impl Broker {
         private: bool,
         begun: Option<oneshot::Sender<()>>,
     ) -> Result<Arc<Metadata>> {
-        let summary = serde_json::json!({"shards": request.shards.len()});
+        let summary = serde_json::json!({"shards": request.route.servers.len()});
         let header = Header { id, owner: request.user.clone(), columns: Vec::new(), summary, private };
         let (opened, is_open) = oneshot::channel::<CancellationToken>();
         let (block, full) = Default::default();
@@ -175,7 +175,7 @@ impl Drop for Unclaimed {
     fn drop(&mut self) {
         if let (Some(id), store) = (self.id, self.broker.store().clone()) {
             // If this fails, the result still expires.
-            self.broker.0.background.spawn(async move { store.delete(id).await.ok() });
+            self.broker.0.lasting.background.spawn(async move { store.delete(id).await.ok() });
         }
     }
 }

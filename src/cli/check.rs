@@ -24,7 +24,7 @@ pub(super) struct Check {
 impl Check {
     pub async fn run(self) -> Result<()> {
         let broker = Broker::new(&self.shards.load_without_store()?).await?;
-        let mut findings = broker.check().await;
+        let mut findings = broker.check().await?;
         let mut lines = Vec::new();
         if let Some(sql) = self.sql {
             let explained = async {

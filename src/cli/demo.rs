@@ -54,7 +54,8 @@ impl Demo {
         }
         LAYOUT.iter().try_for_each(|(key, value)| settings.set(key, value).map(drop))?;
         start_logging(&settings, "warn");
-        serve::serve(&settings, &self.listen, None, |url| print(welcome(url))).await
+        let same = settings.clone();
+        serve::serve(&settings, Box::new(move || Ok(same.clone())), &self.listen, None, |url| print(welcome(url))).await
     }
 }
 

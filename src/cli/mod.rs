@@ -136,6 +136,8 @@ impl ShardArgs {
 /// Runs the `riffle` command.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
+    // Each SQLite file and each client takes descriptors, and the usual soft limit is 1,024.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().enable_all().build().expect("the system can start threads");
     let outcome = runtime.block_on(async {

@@ -1,7 +1,5 @@
 //! `riffle serve` and `riffle proxy`.
 
-use std::sync::Arc;
-
 use clap::Args;
 
 use super::{DEFAULT_ADDRESS, SettingsArgs, ShardArgs, start_logging};
@@ -9,6 +7,7 @@ use crate::access::Users;
 use crate::broker::Finding;
 use crate::http::{self, Front};
 use crate::listen::{Listener, Shutdown, Signals};
+use crate::reload::{Live, Loader};
 use crate::{Broker, Result, Settings, pgwire, proxy};
 
 #[derive(Args)]
@@ -39,7 +38,8 @@ impl Serve {
     pub async fn run(self) -> Result<()> {
         let settings = self.shards.load()?;
         start_logging(&settings, "info");
-        serve(&settings, &self.listen, self.pg_listen.as_deref(), |url| tracing::info!("serving on {url}")).await
+        let load = Box::new(move || self.shards.load());
+        serve(&settings, load, &self.listen, self.pg_listen.as_deref(), |url| tracing::info!("serving on {url}")).await
     }
 }
 
@@ -47,10 +47,12 @@ impl Proxy {
     pub async fn run(self) -> Result<()> {
         let settings = self.settings.load()?;
         start_logging(&settings, "info");
-        let (users, shutdown) = (Arc::new(Users::new(&settings)?), Shutdown::default());
+        let (live, shutdown) =
+            (Live::new(&settings, None, Box::new(move || self.settings.load()))?, Shutdown::default());
+        live.reload_on_hangup()?;
         let signals = Signals::listen()?;
-        let listener = Listener::bind(&self.listen, &users, &settings).await?;
-        let front = Front::new(&settings, users, None, shutdown.clone())?;
+        let listener = Listener::bind(&self.listen, &live.current().users, &settings).await?;
+        let front = Front::new(live, shutdown.clone());
         let routes = proxy::router(&self.broker, &settings)?;
         tracing::info!("proxying on {}://{}", front.scheme(), listener.address);
         tokio::spawn(front.serve(listener, routes));
@@ -62,35 +64,38 @@ impl Proxy {
 /// Runs until it is asked to stop. `announce` is given the URL once requests are taken.
 pub(super) async fn serve(
     settings: &Settings,
+    load: Loader,
     address: &str,
     wire_address: Option<&str>,
     announce: impl FnOnce(&str),
 ) -> Result<()> {
-    let (users, shutdown) = (Arc::new(Users::new(settings)?), Shutdown::default());
+    let (users, shutdown) = (Users::new(settings)?, Shutdown::default());
     let listener = Listener::bind(address, &users, settings).await?;
     let (ip, port) = (listener.address.ip(), listener.address.port());
     let host =
         if ip.is_unspecified() { gethostname::gethostname().to_string_lossy().into_owned() } else { ip.to_string() };
     let (broker, signals) = (Broker::at(settings, &host, port).await?, Signals::listen()?);
+    let live = Live::new(settings, Some(broker), load)?;
+    live.reload_on_hangup()?;
     if let Some(address) = wire_address {
-        let port = pgwire::Port::new(broker.clone(), users.clone(), shutdown.clone())?;
+        let port = pgwire::Port::new(live.clone(), shutdown.clone())?;
         let listener = Listener::bind(address, &users, settings).await?;
         tracing::info!("serving PostgreSQL's protocol on {}", listener.address);
         tokio::spawn(port.serve(listener));
     }
-    let front = Front::new(settings, users, Some(broker.clone()), shutdown.clone())?;
+    let front = Front::new(live.clone(), shutdown.clone());
     announce(&format!("{}://{}", front.scheme(), listener.address));
-    tokio::spawn(front.serve(listener, http::routes(broker.clone())));
+    tokio::spawn(front.serve(listener, http::routes(live.clone())));
     // A shard that is down must not keep the others' tenants waiting, so this only warns.
-    let greeter = broker.clone();
+    let greeter = live.broker();
     tokio::spawn(async move {
-        for finding in greeter.greet_shards().await.0 {
+        for finding in greeter.greet_shards().await {
             if let Finding::Warning(text) | Finding::Problem(text) = finding {
                 tracing::warn!("{text}");
             }
         }
     });
-    shutdown.when_asked(signals, settings, broker.settle()).await;
-    broker.stop_statements().await;
+    shutdown.when_asked(signals, settings, async { live.broker().settle().await }).await;
+    live.broker().stop_statements().await;
     Ok(())
 }

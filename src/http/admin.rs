@@ -14,6 +14,8 @@ use crate::ErrorKind;
 use crate::access::Caller;
 use crate::settings::{from_json, keys};
 
+/// A folder of files would otherwise make thousands of series.
+const MOST_LABELLED_SERVERS: usize = 128;
 const LIVE_SETTINGS: [&keys::Key; 4] = [keys::QUOTA_ENABLED, keys::QUOTA_MB, keys::QUOTA_CRITICAL, keys::QUOTA_TARGET];
 
 /// Answers for as long as the process runs.
@@ -43,11 +45,16 @@ pub(super) async fn health(app: State<App>) -> Response {
 /// Counters and gauges in Prometheus's text format.
 #[utoipa::path(get, path = "/metrics", tag = "operations", responses((status = 200, body = String), Failed))]
 pub(super) async fn metrics(State(front): State<Front>) -> Response {
-    for shard in front.broker.iter().flat_map(|broker| broker.shards()) {
-        let (open, idle) = shard.connections();
-        for (state, count) in [("busy", open.saturating_sub(idle)), ("idle", idle)] {
-            metrics::gauge!("riffle_pool_connections", "shard" => shard.name.clone(), "state" => state)
-                .set(count as f64);
+    let servers = front.live.current().broker.as_ref().and_then(|broker| broker.servers().ok()).unwrap_or_default();
+    let mut pools: BTreeMap<&str, [usize; 2]> = BTreeMap::new();
+    for server in servers.iter() {
+        let (open, idle) = server.connections();
+        let counts = pools.entry(if servers.len() > MOST_LABELLED_SERVERS { "*" } else { &server.name }).or_default();
+        *counts = [counts[0] + open.saturating_sub(idle), counts[1] + idle];
+    }
+    for (shard, counts) in pools {
+        for (state, count) in ["busy", "idle"].into_iter().zip(counts) {
+            metrics::gauge!("riffle_pool_connections", "shard" => shard.to_owned(), "state" => state).set(count as f64);
         }
     }
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], front.metrics.render()).into_response()
@@ -60,10 +67,10 @@ pub(super) async fn configs(
     Extension(caller): Extension<Caller>,
 ) -> Result<Json<BTreeMap<String, String>>, Failure> {
     caller.check_admin()?;
-    Ok(Json(app.settings.lock().await.masked()))
+    Ok(Json(app.live.in_force().lock().await.masked()))
 }
 
-/// Changes any of the four quota settings, until the broker restarts. If one value is bad, none is changed.
+/// Changes any of the four quota settings, until the broker restarts or reloads. If one value is bad, none is changed.
 #[utoipa::path(post, path = "/cluster/configs", tag = "operations", request_body = BTreeMap<String, String>, responses((status = 200, body = BTreeMap<String, String>), Failed))]
 pub(super) async fn change_configs(
     State(app): State<App>,
@@ -71,12 +78,12 @@ pub(super) async fn change_configs(
     Body(changes): Body<serde_json::Map<String, serde_json::Value>>,
 ) -> Result<Json<serde_json::Value>, Failure> {
     caller.check_admin()?;
-    let mut settings = app.settings.lock().await;
+    let mut settings = app.live.in_force().lock().await;
     let mut changed = settings.clone();
     for (key, value) in from_json(changes)? {
         if !LIVE_SETTINGS.iter().any(|live| live.name.eq_ignore_ascii_case(key.trim())) {
             return Err(ErrorKind::BadRequest
-                .error(format_args!("{key} cannot be changed while Riffle runs; only the four quota settings can"))
+                .error(format_args!("{key} cannot be changed while Riffle runs; only the four quota settings can, and /cluster/reload reads the file again"))
                 .into());
         }
         changed.set_literal(&key, &value)?;
@@ -84,4 +91,21 @@ pub(super) async fn change_configs(
     app.broker.store().set_quota(&changed).await?;
     *settings = changed;
     Ok(Json(serde_json::json!({"status": "Updated cluster config."})))
+}
+
+#[derive(serde::Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Reloaded {
+    /// Keys whose new values take effect only after a restart.
+    needs_restart: Vec<&'static str>,
+}
+
+/// Reads the settings file, secrets and certificates again. If anything in them is bad, nothing changes.
+#[utoipa::path(post, path = "/cluster/reload", tag = "operations", responses((status = 200, body = Reloaded), Failed))]
+pub(super) async fn reload(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+) -> Result<Json<Reloaded>, Failure> {
+    caller.check_admin()?;
+    Ok(Json(Reloaded { needs_restart: app.live.reload().await? }))
 }

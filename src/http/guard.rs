@@ -11,6 +11,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::{Failure, Front};
 use crate::access::{Caller, Users};
 use crate::error::fail;
+use crate::reload::Generation;
 use crate::{ErrorKind, Result};
 
 pub(super) async fn admit(State(front): State<Front>, mut request: Request, next: Next) -> Result<Response, Failure> {
@@ -18,18 +19,18 @@ pub(super) async fn admit(State(front): State<Front>, mut request: Request, next
     let is_public = ["/", "/openapi.json", "/health", "/health/live", "/health/ready"].contains(&path)
         || path.starts_with("/console/");
     if !is_public {
-        let caller = identify(&front, request.headers())?;
+        let caller = identify(&front.live.current(), request.headers())?;
         tracing::Span::current().record("user", caller.name.as_deref());
         request.extensions_mut().insert(caller);
     }
     Ok(next.run(request).await)
 }
 
-fn identify(front: &Front, headers: &HeaderMap) -> Result<Caller> {
-    if !front.users.allows_anonymous {
-        check_site(front, headers)?;
+fn identify(current: &Generation, headers: &HeaderMap) -> Result<Caller> {
+    if !current.users.allows_anonymous {
+        check_site(current, headers)?;
     }
-    if front.users.are_checked() { authenticate(&front.users, headers) } else { Ok(Caller::ANYONE) }
+    if current.users.are_checked() { authenticate(&current.users, headers) } else { Ok(Caller::ANYONE) }
 }
 
 fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
@@ -53,7 +54,7 @@ fn authenticate(users: &Users, headers: &HeaderMap) -> Result<Caller> {
     caller.ok_or_else(|| ErrorKind::Unauthenticated.error("the credentials are not those of any user"))
 }
 
-fn check_site(front: &Front, headers: &HeaderMap) -> Result<()> {
+fn check_site(current: &Generation, headers: &HeaderMap) -> Result<()> {
     let host = text(headers, header::HOST);
     let is_cross_site = match text(headers, "sec-fetch-site") {
         Some(site) => !matches!(site, "same-origin" | "none"),
@@ -68,9 +69,9 @@ fn check_site(front: &Front, headers: &HeaderMap) -> Result<()> {
     let is_own = |name: &str| {
         name.eq_ignore_ascii_case("localhost")
             || name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
-            || front.broker.as_ref().is_some_and(|broker| broker.origin().host.eq_ignore_ascii_case(name))
+            || current.broker.as_ref().is_some_and(|broker| broker.origin().host.eq_ignore_ascii_case(name))
     };
-    if !front.users.are_checked()
+    if !current.users.are_checked()
         && host.is_some_and(|host| !host.parse::<Authority>().is_ok_and(|host| is_own(host.host())))
     {
         fail!(

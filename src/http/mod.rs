@@ -12,28 +12,37 @@ mod server;
 mod stored;
 mod tables;
 
-use std::sync::Arc;
-
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
+use axum::extract::{DefaultBodyLimit, FromRef, Request, State};
 use axum::routing::{delete, get, post};
 use reply::Failure;
 pub(crate) use reply::error_response;
 pub(crate) use server::Front;
 use tower_http::compression::{CompressionLayer, CompressionLevel};
 
+use crate::reload::Live;
 use crate::settings::keys;
-use crate::{Broker, ErrorKind, Settings};
+use crate::{Broker, ErrorKind};
 
+/// What one request is served with, whatever is reloaded meanwhile.
 #[derive(Clone)]
 struct App {
     broker: Broker,
-    /// The broker's settings, with the changes that have been posted since it started.
-    settings: Arc<tokio::sync::Mutex<Settings>>,
+    live: Live,
 }
 
-pub(crate) fn routes(broker: Broker) -> Router {
-    let app = App { settings: Arc::new(broker.settings().clone().into()), broker };
+impl FromRef<Live> for App {
+    fn from_ref(live: &Live) -> Self {
+        Self { broker: live.broker(), live: live.clone() }
+    }
+}
+
+async fn limit_body(State(app): State<App>, mut request: Request) -> Request {
+    DefaultBodyLimit::max(4 * app.broker.settings().number(keys::MAX_SQL_BYTES) as usize).apply(&mut request);
+    request
+}
+
+pub(crate) fn routes(live: Live) -> Router {
     Router::new()
         .route("/query", post(query::post_multistage))
         .route("/query/sql", post(query::post_sql).get(query::get_sql))
@@ -50,14 +59,15 @@ pub(crate) fn routes(broker: Broker) -> Router {
         .route("/tables", get(tables::list))
         .route("/tables/{name}/schema", get(tables::schema))
         .route("/cluster/configs", get(admin::configs).post(admin::change_configs))
+        .route("/cluster/reload", post(admin::reload))
         .route("/health", get(admin::health))
         .route("/health/ready", get(admin::ready))
         .route("/openapi.json", get(openapi::document))
         .route("/", get(console::index))
         .route("/console/{name}", get(console::asset))
         .fallback(async || Failure::from(ErrorKind::NotFound.error("there is no such route; /openapi.json lists them")))
-        .layer(DefaultBodyLimit::max(4 * app.broker.settings().number(keys::MAX_SQL_BYTES) as usize))
+        .layer(axum::middleware::map_request_with_state(live.clone(), limit_body))
         .layer(CompressionLayer::new().quality(CompressionLevel::Fastest))
         .layer(axum::middleware::from_fn(observe::name_route))
-        .with_state(app)
+        .with_state(live)
 }

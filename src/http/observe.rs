@@ -29,7 +29,7 @@ tokio::task_local! {
 }
 
 pub(super) async fn observe(State(front): State<Front>, request: Request, next: Next) -> Response {
-    let broker_id = front.broker.as_ref().map(|broker| broker.origin().id.clone());
+    let broker_id = front.live.current().broker.as_ref().map(|broker| broker.origin().id.clone());
     let call = Call { id: ResultId::random(), broker_id, started: Instant::now() };
     let span = tracing::info_span!("request", id = %call.id, user = tracing::field::Empty);
     let (method, path, started) = (request.method().clone(), request.uri().path().to_owned(), call.started);

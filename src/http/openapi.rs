@@ -16,7 +16,7 @@ use super::{admin, query, stored, tables};
         stored::page, stored::page_for_startree, stored::metadata, stored::metadata_for_startree, stored::export,
         stored::list, stored::list_for_startree, stored::delete, stored::delete_for_startree, stored::sweep,
         tables::list, tables::schema,
-        admin::health, admin::live, admin::ready, admin::metrics, admin::configs, admin::change_configs,
+        admin::health, admin::live, admin::ready, admin::metrics, admin::configs, admin::change_configs, admin::reload,
     )
 )]
 struct Api;

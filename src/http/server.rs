@@ -1,7 +1,5 @@
 //! What a broker and the proxy both put before their routes: TLS, limits, access, logs, liveness and metrics.
 
-use std::sync::Arc;
-
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::CONTENT_LENGTH;
@@ -19,29 +17,26 @@ use tower_http::normalize_path::NormalizePath;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
 use super::{Failure, admin, error_response, guard, observe};
-use crate::access::Users;
 use crate::listen::{GREETING_TIME, Listener, Shutdown};
-use crate::{Broker, ErrorKind, Result, Settings, tls};
+use crate::reload::Live;
+use crate::{ErrorKind, Result};
 
 const SMALL_BODY_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Front {
-    pub(super) users: Arc<Users>,
-    pub(super) broker: Option<Broker>,
+    pub(super) live: Live,
     pub(super) metrics: PrometheusHandle,
     shutdown: Shutdown,
-    tls: Option<TlsAcceptor>,
 }
 
 impl Front {
-    pub fn new(settings: &Settings, users: Arc<Users>, broker: Option<Broker>, shutdown: Shutdown) -> Result<Self> {
-        let tls = tls::server_config(settings)?.map(|config| TlsAcceptor::from(Arc::new(config)));
-        Ok(Self { users, broker, metrics: observe::install_metrics(), shutdown, tls })
+    pub fn new(live: Live, shutdown: Shutdown) -> Self {
+        Self { live, metrics: observe::install_metrics(), shutdown }
     }
 
     pub fn scheme(&self) -> &'static str {
-        if self.tls.is_some() { "https" } else { "http" }
+        if self.live.current().tls.is_some() { "https" } else { "http" }
     }
 
     pub async fn serve(self, listener: Listener, routes: Router) {
@@ -60,7 +55,8 @@ impl Front {
             .layer(RequestBodyTimeoutLayer::new(GREETING_TIME));
         let service = NormalizePath::trim_trailing_slash(router);
         let handle = |stream| {
-            let (service, tls, shutdown) = (service.clone(), self.tls.clone(), self.shutdown.clone());
+            let (service, tls, shutdown) =
+                (service.clone(), self.live.current().tls.clone().map(TlsAcceptor::from), self.shutdown.clone());
             async move {
                 let Some(tls) = tls else { return converse(stream, service, shutdown).await };
                 if let Ok(Ok(stream)) = tokio::time::timeout(GREETING_TIME, tls.accept(stream)).await {

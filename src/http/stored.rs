@@ -81,10 +81,18 @@ struct Files {
 }
 
 /// Another user's result looks like none at all.
-async fn find(app: &App, caller: &Caller, id: &str) -> Result<Arc<Metadata>> {
+async fn find_to_delete(app: &App, caller: &Caller, id: &str) -> Result<Arc<Metadata>> {
     let metadata = app.broker.store().metadata(id.parse()?).await?;
     Some(metadata)
         .filter(|found| !found.header.private && caller.may_touch(found.header.owner.as_ref()))
+        .ok_or_else(|| not_found(id))
+}
+
+/// Even to an admin, so does one that was read with the rights of another login.
+async fn find(app: &App, caller: &Caller, id: &str) -> Result<Arc<Metadata>> {
+    let found = find_to_delete(app, caller, id).await?;
+    Some(found)
+        .filter(|found| app.broker.share_a_login(caller.name.as_ref(), found.header.owner.as_ref()))
         .ok_or_else(|| not_found(id))
 }
 
@@ -95,6 +103,7 @@ async fn visible(app: &App, caller: &Caller, whose: &Whose) -> Result<Vec<Arc<Me
     }
     let mut results = app.broker.store().list().await?;
     results.retain(|result| !result.header.private && (!is_own_only || result.header.owner == caller.name));
+    results.retain(|result| app.broker.share_a_login(caller.name.as_ref(), result.header.owner.as_ref()));
     Ok(results)
 }
 
@@ -109,7 +118,9 @@ pub(super) async fn page(
     let result: ResultId = id.parse()?;
     // A result whose query has just failed has no metadata, and reading it gives its owner the reason.
     if let Err(error) = find(&app, &caller, &id).await
-        && !app.broker.store().failed_owner(result).is_some_and(|owner| caller.may_touch(owner.as_ref()))
+        && !app.broker.store().failed_owner(result).is_some_and(|owner| {
+            caller.may_touch(owner.as_ref()) && app.broker.share_a_login(caller.name.as_ref(), owner.as_ref())
+        })
     {
         return Err(error.into());
     }
@@ -195,7 +206,7 @@ pub(super) async fn delete(
     Extension(caller): Extension<Caller>,
     Segment(id): Segment,
 ) -> Result<String, Failure> {
-    app.broker.store().delete(find(&app, &caller, &id).await?.header.id).await?;
+    app.broker.store().delete(find_to_delete(&app, &caller, &id).await?.header.id).await?;
     Ok(format!("Query Results for {id} deleted."))
 }
 

@@ -1,14 +1,16 @@
 //! The tables and their columns, in the shapes that Pinot's controller gives them.
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::extract::Segment;
 use super::openapi::Failed;
 use super::{App, Failure};
+use crate::access::Caller;
 use crate::row::Kind;
+use crate::settings::keys;
 use crate::sql::Dialect;
 use crate::{Column, ErrorKind, Query};
 
@@ -38,20 +40,32 @@ struct FieldSpec {
 
 /// The tables and views of the first shard.
 #[utoipa::path(get, path = "/tables", tag = "tables", responses((status = 200, body = Tables), Failed))]
-pub(super) async fn list(State(app): State<App>) -> Result<Json<Tables>, Failure> {
+pub(super) async fn list(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+) -> Result<Json<Tables>, Failure> {
     let _admitted = app.broker.admit()?;
-    Ok(Json(Tables { tables: app.broker.server(0).await?.tables }))
+    Ok(Json(Tables { tables: app.broker.tables(caller.name.as_ref()).await? }))
 }
 
 /// A table's columns.
 #[utoipa::path(get, path = "/tables/{name}/schema", tag = "tables", params(("name" = String, Path, example = "orders")), responses((status = 200, body = TableSchema), Failed))]
-pub(super) async fn schema(State(app): State<App>, Segment(name): Segment) -> Result<Json<TableSchema>, Failure> {
+pub(super) async fn schema(
+    State(app): State<App>,
+    Extension(caller): Extension<Caller>,
+    Segment(name): Segment,
+) -> Result<Json<TableSchema>, Failure> {
     let broker = &app.broker;
     // Only a name that a shard gave goes into SQL unquoted.
-    if broker.dialect() != Dialect::Pinot && !list(State(app.clone())).await?.tables.contains(&name) {
+    if broker.dialect() != Dialect::Pinot
+        && !list(State(app.clone()), Extension(caller.clone())).await?.tables.contains(&name)
+    {
         return Err(ErrorKind::UnknownTable.error(format_args!("there is no table {name}")).into());
     }
-    let query = Query::new(broker.select_all(&name)).shards([&*broker.shards()[0].name]);
+    let query = Query { user: caller.name, ..Query::new(broker.select_all(&name)) };
+    // Numbered tables may all be on other servers.
+    let query =
+        if broker.settings().is_set(keys::NUMBERED) { query } else { query.shards([&*broker.servers()?[0].name]) };
     let spec = |column: Column| FieldSpec {
         data_type: Column {
             array: false,

@@ -46,13 +46,7 @@ impl Fences {
     }
 
     pub fn size_bytes(&self) -> usize {
-        let value_bytes = |value: &Value| match value.cell() {
-            Cell::Text(bytes) | Cell::Bytes(bytes) | Cell::Decimal(bytes) => {
-                size_of::<Value>() + ALLOCATION_BYTES + bytes.len()
-            }
-            _ => size_of::<Value>(),
-        };
-        let key_bytes = self.sorted.iter().flat_map(|fence| fence.cut.key.iter()).map(value_bytes);
+        let key_bytes = self.sorted.iter().flat_map(|fence| fence.cut.key.iter()).map(held_bytes);
         self.sorted.capacity() * size_of::<Fence>() + self.sorted.len() * ALLOCATION_BYTES + key_bytes.sum::<usize>()
     }
 
@@ -136,5 +130,15 @@ impl Fences {
             reach: tops.iter().zip(&last).map(|(top, last)| top - self.passed(*last)).collect(),
             passed: start.passed.iter().zip(&last).map(|(before, last)| before + self.passed(*last)).collect(),
         }
+    }
+}
+
+/// What a value of a remembered key takes up.
+pub(super) fn held_bytes(value: &Value) -> usize {
+    match value.cell() {
+        Cell::Text(bytes) | Cell::Bytes(bytes) | Cell::Decimal(bytes) => {
+            size_of::<Value>() + ALLOCATION_BYTES + bytes.len()
+        }
+        _ => size_of::<Value>(),
     }
 }

@@ -8,6 +8,7 @@
 //! Every strategy ends in a merge. They differ in how close to the page that merge starts.
 //! All of them read forwards only: to read backwards, the caller gives a reversed [`Source`].
 
+mod approach;
 mod fences;
 mod leap;
 mod lookup_twice;
@@ -23,6 +24,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+pub(crate) use approach::{Pivots, United, approach};
 use async_trait::async_trait;
 pub(crate) use fences::Fences;
 pub(crate) use lookup_twice::lookup_twice;

@@ -9,7 +9,7 @@
 
 use std::ops::Range;
 
-use super::{Fences, Start};
+use super::{Fences, Pivots, Start};
 
 const MOST_MARKS: usize = 96;
 const MARKS_PER_WALK: usize = 32;
@@ -22,6 +22,7 @@ pub(crate) struct Shares {
     marks: Vec<Mark>,
     /// How far recent estimates were out on any one shard, beyond their slack.
     error: u64,
+    pub pivots: Pivots,
 }
 
 #[derive(Clone, Debug)]
@@ -40,7 +41,8 @@ impl Mark {
 
 impl Shares {
     pub fn size_bytes(&self) -> usize {
-        256 + self.marks.iter().map(|mark| size_of::<Mark>() + size_of_val(&mark.passed[..])).sum::<usize>()
+        256 + self.pivots.size_bytes()
+            + self.marks.iter().map(|mark| size_of::<Mark>() + size_of_val(&mark.passed[..])).sum::<usize>()
     }
 
     /// For each shard, the rows among which row `skip` probably falls. Nothing if that is too vague to save work.

@@ -290,3 +290,57 @@ fn a_shard_out_of_order_is_named() {
         assert!(error.kind() == ErrorKind::ShardsDiffer && error.to_string().contains("shard other"), "{error}");
     }
 }
+
+/// Each vector is a server of ten shards, among which its rows are dealt in turn.
+#[async_trait]
+impl United for Vectors {
+    fn shard_count(&self, _: usize) -> u64 {
+        10
+    }
+
+    async fn sample(
+        &self,
+        server: usize,
+        shards: u64,
+        from: Option<&Cut>,
+        offset: u64,
+    ) -> Result<Option<Arc<[Value]>>> {
+        self.probes.fetch_add(1, Relaxed);
+        let rows = self.shards[server].iter().enumerate().skip(self.start(server, from));
+        let mut sampled = rows.filter(|(index, _)| (*index as u64) % 10 < shards);
+        Ok(sampled.nth(offset as usize).map(|(_, key)| [Value::Int(*key)].into()))
+    }
+
+    fn set_ceiling(&self, _: Arc<[Value]>) {}
+}
+
+#[test]
+fn an_approach_is_exact_with_any_skew_and_with_stale_pivots() {
+    let even = |step: i64| (0..3).map(|server| (0..20_000).map(|row| (3 * row + server) / step).collect()).collect();
+    let ranges = (0..3).map(|server| (server * 20_000..(server + 1) * 20_000).collect()).collect();
+    let lopsided = vec![(0..50_000).collect(), (0..300).map(|row| row * 7).collect(), Vec::new()];
+    // The same pivots go from one set of rows to the next, as if all had been rewritten.
+    let mut pivots = Pivots::default();
+    for shards in [even(1), even(5000), ranges, lopsided, even(2)] {
+        let vectors = Vectors::new(shards, false, false);
+        let all = vectors.all();
+        for offset in [0, 1500, 30_000, 30_050, 49_990, 59_999, 70_000] {
+            let start = Start::new(vec![None; 3], offset as u64);
+            let (start, _) = block_on(approach(&vectors, start, Some(20), &mut pivots)).unwrap();
+            let page = vectors.page(start, 20, (Strategy::Merge, Walk::Once), &mut Arc::new(Fences::new(3))).unwrap();
+            assert_eq!(page, all.iter().skip(offset).take(20).copied().collect::<Vec<_>>(), "at {offset}");
+        }
+    }
+}
+
+#[test]
+fn a_pivot_spares_the_next_page_its_samples() {
+    let vectors =
+        Vectors::new((0..2).map(|server| (0..50_000).map(|row| 2 * row + server).collect()).collect(), true, false);
+    let mut pivots = Pivots::default();
+    let samples = [80_000, 80_050].map(|offset| {
+        assert!(block_on(approach(&vectors, Start::new(vec![None; 2], offset), None, &mut pivots)).unwrap().1);
+        vectors.probes.swap(0, Relaxed)
+    });
+    assert!(samples[0] > 0 && samples[1] == 0, "{samples:?}");
+}

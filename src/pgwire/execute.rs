@@ -43,7 +43,7 @@ impl Session<'_> {
             user: self.user.clone(),
             ..self.state.current.query(sql)
         };
-        self.port.broker.accept(&query)
+        self.port.broker().accept(&query)
     }
 
     pub fn check_not_failed(&self, command: &Command) -> Result<()> {
@@ -81,7 +81,7 @@ impl Session<'_> {
         formats: &Formats,
     ) -> Result<Outcome> {
         self.check_not_failed(command)?;
-        let broker = &self.port.broker;
+        let broker = &self.port.broker();
         let tag = match command {
             Command::Query(sql) => {
                 let rows = Rows::of_query(broker, self.request(sql, params, declared_types)?, formats.clone()).await?;
@@ -95,6 +95,15 @@ impl Session<'_> {
                 let value = match self.state.current.known(name) {
                     Some("") if name == "riffle.max_stale_ms" => {
                         vec![broker.settings().number(crate::settings::keys::MAX_STALE_MS).to_string()]
+                    }
+                    Some("") if name == "riffle.max_replica_lag" => {
+                        vec![
+                            broker
+                                .settings()
+                                .text(crate::settings::keys::MAX_REPLICA_LAG)
+                                .unwrap_or_default()
+                                .to_owned(),
+                        ]
                     }
                     Some(value) => vec![value.to_owned()],
                     None => self.state.current.ask(broker, &[name]).await?,
@@ -185,7 +194,7 @@ impl Session<'_> {
 
     async fn set(&mut self, name: &str, value: Option<&str>, is_local: bool) -> Result<Option<String>> {
         let value = match value {
-            Some(value) => Some(self.state.current.checked(&self.port.broker, name, value).await?),
+            Some(value) => Some(self.state.current.checked(&self.port.broker(), name, value).await?),
             None => self.initial.given(name).cloned(),
         };
         if !is_local {

@@ -75,7 +75,7 @@ impl Session<'_> {
         }
         let used_params = match &command {
             Some(Command::Query(sql) | Command::Explain(sql) | Command::Declare { sql, .. }) => {
-                self.port.broker.param_count(sql)?
+                self.port.broker().param_count(sql)?
             }
             Some(Command::SetConfig { value: Argument::FirstParam, .. }) => 1,
             _ => 0,
@@ -154,7 +154,7 @@ impl Session<'_> {
             statement.command.as_deref()
         {
             let request = self.request(sql, &vec![Bound::Value(Value::Null); statement.used_params], &types)?;
-            let (described, params) = self.port.broker.describe(&request).await?;
+            let (described, params) = self.port.broker().describe(&request).await?;
             columns = columns.or(matches!(command, Command::Query(_)).then_some(described));
             for (oid, found) in types.iter_mut().zip(params.iter()).filter(|(oid, _)| **oid == 0) {
                 *oid = found.as_ref().map_or(BIGINT_OID, |ty| ty.wire.oid);

@@ -26,7 +26,7 @@ const FOR_SHARDS: [&str; 14] = [
 ];
 
 /// These are kept here, with their defaults.
-const OWN: [(&str, &str); 13] = [
+const OWN: [(&str, &str); 14] = [
     ("application_name", ""),
     ("client_encoding", "UTF8"),
     ("client_min_messages", "notice"),
@@ -34,6 +34,7 @@ const OWN: [(&str, &str); 13] = [
     ("default_transaction_read_only", "on"),
     ("idle_in_transaction_session_timeout", "0"),
     ("jit", "off"),
+    ("riffle.max_replica_lag", ""),
     ("riffle.max_stale_ms", ""),
     ("riffle.strategy", "auto"),
     ("standard_conforming_strings", "on"),
@@ -93,6 +94,13 @@ impl Parameters {
             session: for_shards.collect(),
             strategy: self.0.get("riffle.strategy").and_then(|name| name.parse().ok()),
             max_stale: self.0.get("riffle.max_stale_ms").and_then(|text| milliseconds(text)),
+            options: self
+                .0
+                .get("riffle.max_replica_lag")
+                .and_then(|text| milliseconds(text))
+                .map(|lag| ("maxReplicaLag".to_owned(), format!("{}ms", lag.as_millis())))
+                .into_iter()
+                .collect(),
             timeout: self.0.get("statement_timeout").and_then(|text| milliseconds(text)),
             ..Query::new(sql)
         }
@@ -127,7 +135,7 @@ impl Parameters {
                 word.starts_with("read ").then_some(word).ok_or_else(stronger_isolation)
             }
             "riffle.strategy" => Ok(value.parse::<crate::Strategy>()?.to_string()),
-            "riffle.max_stale_ms" | "statement_timeout" => {
+            "riffle.max_stale_ms" | "riffle.max_replica_lag" | "statement_timeout" => {
                 milliseconds(value).map(|_| value.to_owned()).ok_or_else(|| invalid("a duration"))
             }
             _ if self.known(name).is_some() => Ok(value.to_owned()),
@@ -141,7 +149,7 @@ impl Parameters {
             (1..=names.len()).map(|number| format!("pg_catalog.current_setting(${number})")).collect();
         let query =
             names.iter().fold(self.query(&format!("SELECT {}", calls.join(", "))), |query, name| query.param(*name));
-        let answer = broker.answer(&broker.accept(&query.shards([&*broker.shards()[0].name]))?, 0).await?;
+        let answer = broker.answer(&broker.accept(&query.shards([&*broker.servers()?[0].name]))?, 0).await?;
         Ok(answer.rows().flat_map(|row| serde_json::from_str::<Vec<String>>(row).unwrap_or_default()).collect())
     }
 }

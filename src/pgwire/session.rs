@@ -66,14 +66,16 @@ impl<'a> Session<'a> {
 
     /// An error ends the connection.
     pub async fn serve(mut self, asked: BTreeMap<String, String>, cancelled: &Notify) -> Result<()> {
-        let (broker, hung_up) = (&self.port.broker, self.link.hung_up.clone());
+        let (broker, hung_up) = (self.port.broker(), self.link.hung_up.clone());
         let defaults =
-            async { Ok(REPORTED.into_iter().zip(Parameters::default().ask(broker, &REPORTED).await?).collect()) };
+            async { Ok(REPORTED.into_iter().zip(Parameters::default().ask(&broker, &REPORTED).await?).collect()) };
         self.port.defaults.get_or_try_init::<crate::Error, _, _>(|| defaults).await?;
         for (name, value) in parameters::from_startup(asked) {
-            let value = self.initial.checked(broker, &name, &value).await?;
+            let value = self.initial.checked(&broker, &name, &value).await?;
             self.initial.put(&name, Some(&value));
         }
+        // An idle client must not keep a replaced broker alive.
+        drop(broker);
         self.state = State { current: self.initial.clone(), lasting: self.initial.clone() };
         self.ready().await?;
         // After an error in the extended protocol, everything up to the next Sync is ignored.

@@ -26,10 +26,10 @@ use crate::{ErrorKind, Result, Settings};
 const PROTOCOL_3_0: i32 = 3 << 16;
 
 pub(super) async fn converse(port: Arc<Port>, stream: TcpStream) {
-    let negotiated = timeout(GREETING_TIME, pgwire::tokio::server::negotiate_tls::<()>(stream, port.tls.clone())).await;
+    let negotiated = timeout(GREETING_TIME, pgwire::tokio::server::negotiate_tls::<()>(stream, port.tls())).await;
     let Ok(Ok(Some(socket))) = negotiated else { return };
     let (parts, max_message_bytes) =
-        (socket.into_parts(), 4 * port.broker.settings().number(keys::MAX_SQL_BYTES) as usize);
+        (socket.into_parts(), 4 * port.broker().settings().number(keys::MAX_SQL_BYTES) as usize);
     let mut link = Link::new(parts.io, parts.read_buf, max_message_bytes);
     let outcome = match timeout(GREETING_TIME, greet(&port, &mut link, parts.codec.client_info)).await {
         Ok(Ok(Some((user, asked)))) => {
@@ -64,7 +64,7 @@ async fn greet(
         }
         _ => return Ok(None),
     };
-    if port.tls.is_some() && !client.is_secure() {
+    if port.live.current().tls.is_some() && !client.is_secure() {
         return Err(refusal("28000", "this port takes only TLS connections; use sslmode=require or stricter"));
     }
     let (extensions, mut asked): (BTreeMap<_, _>, _) =
@@ -73,11 +73,11 @@ async fn greet(
         link.send(NegotiateProtocolVersion::new(PROTOCOL_3_0, extensions.into_keys().collect()));
     }
     let user = asked.remove("user").unwrap_or_default();
-    if !port.users.are_checked() {
+    if !port.live.current().users.are_checked() {
         return Ok(Some((None, asked)));
     }
     client.metadata_mut().insert("user".to_owned(), user.clone());
-    let (scram, mut state) = (ScramAuth::<()>::new(port.passwords.clone()), SASLState::ScramClientFirstReceived);
+    let (scram, mut state) = (ScramAuth::<()>::new(port.passwords()), SASLState::ScramClientFirstReceived);
     link.send(Authentication::SASL(vec![SCRAM_SHA_256_METHOD.to_owned()]));
     while !matches!(state, SASLState::Finished) {
         link.flush().await?;

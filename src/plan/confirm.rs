@@ -16,7 +16,7 @@ use crate::sql::{Name, Statement};
 pub struct Claim {
     /// The tables that it is known to read have their schemas.
     pub statement: Statement,
-    tables: Vec<Arc<TableName>>,
+    tables: Vec<TableName>,
     /// Tables that CTEs of the same names hide.
     pub shadowed: Vec<Name>,
 }
@@ -45,9 +45,13 @@ impl Plan {
     /// For a plan that has its types.
     pub fn claims(&self, inputs: &Inputs) -> Vec<Claim> {
         let inputs = &Inputs { qualifies_tables: true, ..self.with_scalars(inputs.clone()) };
+        let real = |table: &Arc<TableName>| TableName {
+            full: inputs.members.home.resolve(&table.full, &table.scope),
+            ..(**table).clone()
+        };
         let claim = |template: Sql| Claim {
             statement: inputs.statement(&template),
-            tables: template.tables().cloned().collect(),
+            tables: template.tables().map(real).collect(),
             shadowed: Vec::new(),
         };
         let of_fragments =
@@ -66,7 +70,7 @@ impl Plan {
                 claims.extend(of_fragments(&verbatim.gather));
                 claims.push(Claim {
                     statement: verbatim.unpaged(inputs, Given::Nothing),
-                    tables: verbatim.shadows.tables().chain(&verbatim.unshadowed).cloned().collect(),
+                    tables: verbatim.shadows.tables().chain(&verbatim.unshadowed).map(real).collect(),
                     shadowed: verbatim.shadowed.clone(),
                 });
             }

@@ -10,6 +10,7 @@ use super::tree::*;
 use crate::Result;
 use crate::error::fail;
 use crate::settings::keys;
+use crate::sql::Scope;
 
 /// PostgreSQL cuts longer names short.
 const MAX_NAME_BYTES: usize = 56;
@@ -178,6 +179,12 @@ impl<'a> Context<'a> {
         node.all_leaves().any(|leaf| matches!(self.relation(leaf.relation).home, Home::Sharded(_)))
     }
 
+    /// The scope of the sharded tables that it reads. If it can run on the shards, they all have the same.
+    pub fn scope(&self, node: &impl Walk) -> Option<&'a Scope> {
+        let mut relations = node.all_leaves().map(|leaf| self.relation(leaf.relation));
+        Some(&relations.find(|relation| matches!(relation.home, Home::Sharded(_)))?.table?.scope)
+    }
+
     pub fn reads_coordinator(&self, node: &impl Walk) -> bool {
         node.all_leaves().any(|leaf| self.relation(leaf.relation).home == Home::Coordinator)
     }
@@ -201,6 +208,7 @@ impl<'a> Context<'a> {
         match label {
             Label::Name(name) => self.engine.dialect().quote(name),
             Label::Position(index) => crate::sql::column_name(*index),
+            Label::Shard => SHARD_COLUMN.to_owned(),
             Label::Listed(index) => format!("column{}", index + 1),
         }
     }

@@ -19,7 +19,7 @@ pub struct Facts<'a> {
 impl Facts<'_> {
     /// Whether any one shard has all its rows.
     pub fn is_whole(&self, table: &Table) -> bool {
-        !self.is_sharded || self.layout.is_replicated(table)
+        !self.is_sharded || table.is_shared || self.layout.is_replicated(table)
     }
 
     pub fn reads_user_tables(&self) -> bool {

@@ -10,6 +10,7 @@ use super::print::{Shadow, Verbatim};
 use super::properties::volatility;
 use super::rewrite::rewrite;
 use super::text::Text;
+use super::tree::SHARD_COLUMN;
 use crate::Result;
 use crate::error::fail;
 use crate::sql::{Name, Table, TableKind, Volatility};
@@ -26,8 +27,12 @@ pub fn last_resort(context: &mut Context<'_>, text: &Text) -> Result<(Verbatim, 
         if matches!(table.kind, TableKind::Opaque(_)) && named.functions.contains(&name.name) {
             continue;
         }
-        let parts: Vec<String> = name.schema.iter().chain([&name.name]).map(|part| text.dialect.quote(part)).collect();
-        let all_rows = Text::of_definition(text.dialect, &format!("SELECT * FROM {}", parts.join(".")), text.limits)?;
+
+        let all_rows = Text::of_definition(
+            text.dialect,
+            &format!("SELECT * FROM {}", text.dialect.quote_name(name)),
+            text.limits,
+        )?;
         let (mut query, _) = bind(context, &all_rows)?;
         worst = worst.max(volatility(&query));
         if context.reads_sharded_table(&query) {
@@ -44,7 +49,16 @@ pub fn last_resort(context: &mut Context<'_>, text: &Text) -> Result<(Verbatim, 
 fn check_text(context: &Context<'_>, text: &Text) -> Result<()> {
     let is_misread =
         context.engine.semantics().misreads_having_under_window && text.has_word("having") && text.has_word("over");
+    let names_a_shard = text.has_word(SHARD_COLUMN)
+        && !context
+            .facts
+            .catalog
+            .tables
+            .values()
+            .flat_map(|table| &table.columns)
+            .any(|column| column.name == SHARD_COLUMN);
     if is_misread
+        || names_a_shard
         || text.has_word("against")
         || text.words().any(|word| word.quote_style.is_none() && word.value.starts_with('@'))
     {

@@ -50,9 +50,11 @@ mod tests;
 pub(crate) use bind::{names, wide_names};
 pub(crate) use engine::{Form, of as engine_of};
 pub(crate) use facts::Facts;
-pub(crate) use layout::Layout;
+pub(crate) use layout::{Layout, Numbered};
 pub(crate) use pipeline::plan;
 pub(crate) use planned::{Attempt, Method, Plan};
-pub(crate) use print::{Coordinator, Fetch, Fragment, Gap, Gather, Inputs, Reading, Rows, Scalar, Selection, Verbatim};
+pub(crate) use print::{
+    Audience, Coordinator, Fetch, Fragment, Gap, Gather, Inputs, Reading, Rows, Scalar, Scattered, Selection, Verbatim,
+};
 pub(crate) use text::{Limits, Text, names_the_clock};
-pub(crate) use tree::Window;
+pub(crate) use tree::{SHARD_COLUMN, Window};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::sql::{Bound, Name, Table, TableKind};
+use crate::sql::{Bound, Name, Scope, Table, TableKind};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sql(Vec<Piece>);
@@ -12,6 +12,8 @@ pub enum Piece {
     Text(String),
     /// A table or view of the shard.
     Table(Arc<TableName>),
+    /// The name of the shard that runs it.
+    Shard,
     /// One of the user's parameters.
     Param(usize),
     /// A value that Riffle binds. Copies of one piece share a placeholder.
@@ -36,6 +38,7 @@ pub struct TableName {
     pub full: Name,
     /// Reading it reads other tables too, as a view or a row-security policy does.
     pub has_tables_beneath: bool,
+    pub scope: Scope,
 }
 
 /// What can stand for a `{}` in [`sql!`].
@@ -175,6 +178,11 @@ impl<T: Splice> Splice for Option<T> {
 impl TableName {
     pub fn of(printed: Name, table: &Table) -> Self {
         let full = Name { schema: Some(table.schema.clone()), name: table.name.name.clone() };
-        Self { printed, full, has_tables_beneath: table.kind != TableKind::Table || !table.policies.is_empty() }
+        Self {
+            printed,
+            full,
+            scope: table.scope.clone(),
+            has_tables_beneath: table.kind != TableKind::Table || !table.policies.is_empty(),
+        }
     }
 }

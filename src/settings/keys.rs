@@ -31,12 +31,20 @@ macro_rules! keys {
 
 keys! {
     "Shards and tables" {
-        SHARD "riffle.shard.*", Url, "", "The URL of the shard with this name.";
+        SHARD "riffle.shard.*", Url, "", "The URL of the shard, or of the server of logical shards, with this name. A SQLite path may hold `*`.";
+        SCHEMAS "riffle.schemas", Text, "", "Patterns with `*`, separated by commas; a leading `!` excludes. Each matching schema, or MySQL database, behind each URL is a shard.";
+        SERVER_SCHEMAS "riffle.schemas.*", Text, "", "The same, for the URL with this name.";
+        SCHEMA_NAMES_REPEAT "riffle.fleet.schemaNamesRepeat", Flag, "false", "Schemas of one name on two servers are different shards, and not a shard in the middle of a move.";
+        NUMBERED "riffle.table.*.tables", Numbered, "", "A name such as `orders_{n}`, where `{n}` is digits. The table is the union of all such tables, each of which is a shard.";
+        TABLE_GROUP "riffle.table.*.tableGroup", Text, "", "Numbered tables with the same name here are sharded alike, so tables of one number can be joined.";
         REPLICATED "riffle.table.*.replicated", Flag, "", "Every shard has all of this table's rows.";
         SHARD_KEY "riffle.table.*.shardKey", Text, "", "The column that decides a row's shard. Equal values, in any such table, are on one shard.";
         PARENT "riffle.table.*.parent", Parent, "", "`COLUMN:OTHER.COLUMN`: each row is on the shard of the row it refers to. The other column is unique across shards.";
         PURE_FUNCTION "riffle.function.*.pure", Flag, "", "This user-defined function reads no sharded table, and its result depends only on its arguments.";
-        POOL_SIZE "riffle.pool.size", Count, "16", "The most connections to each shard that read rows. Two more order keys and cancel statements.";
+        POOL_SIZE "riffle.pool.size", Count, "16", "The most connections to each server or replica, for each login, that read rows. Two more order keys and cancel statements.";
+        IDLE_TIMEOUT "riffle.pool.idleTimeout", Duration, "1m", "A connection that has not been used for this long is closed.";
+        REPLICA "riffle.replica.*", Url, "", "The URLs of this shard's replicas, separated by commas.";
+        MAX_REPLICA_LAG "riffle.query.maxReplicaLag", Span, "10s", "A replica serves while it provably lags by less than this. 0 asks for the primary.";
         CONNECT_TIMEOUT "riffle.pool.connectTimeout", Duration, "5s", "How long a shard may take to accept a connection.";
     }
     "Limits" {
@@ -90,6 +98,7 @@ keys! {
     }
     "Access" {
         AUTH_TOKEN "riffle.auth.token.*", Secret, "", "This user's secret: a Bearer token, a Basic password or a PostgreSQL password. Any one turns authentication on.";
+        AUTH_LOGIN "riffle.auth.login.*", Secret, "", "`ROLE:PASSWORD`: this user's queries log in to the shards as that role.";
         AUTH_ADMINS "riffle.auth.admins", Text, "", "Users, separated by commas, who may list, sweep, change settings and touch others' results.";
         ALLOW_ANONYMOUS "riffle.auth.allowAnonymous", Flag, "false", "With authentication off, listen beyond loopback and accept any `Host` and origin.";
         TLS_CERT "riffle.tls.certFile", Text, "", "A PEM certificate chain. With the key, turns TLS on for every listener.";

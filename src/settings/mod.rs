@@ -111,6 +111,15 @@ impl Settings {
         self.values.iter().filter_map(|(name, (_, value))| Some((member(key.name, name)?, value.as_str())))
     }
 
+    /// Gives this key the value that it has in `earlier`, and says whether that undid a change.
+    pub(crate) fn revert(&mut self, key: &Key, earlier: &Self) -> bool {
+        let has_changed = self.text(key) != earlier.text(key);
+        self.values.retain(|_, (known, _)| known.name != key.name);
+        let own = earlier.values.iter().filter(|(_, (known, _))| known.name == key.name);
+        self.values.extend(own.map(|(name, value)| (name.clone(), value.clone())));
+        has_changed
+    }
+
     /// Every setting in force, with secrets masked.
     pub(crate) fn masked(&self) -> BTreeMap<String, String> {
         let single = all_keys().filter_map(|key| Some((key.name, key, self.text(key)?)));

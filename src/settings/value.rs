@@ -21,7 +21,11 @@ pub(crate) enum Form {
     Duration,
     /// A duration that may be zero or `random`.
     Delay,
+    /// A duration that may be zero.
+    Span,
     Parent,
+    /// A name with one `{n}`.
+    Numbered,
     Choice(&'static [&'static str]),
 }
 
@@ -41,6 +45,11 @@ impl Form {
             Self::Delay => (
                 value.eq_ignore_ascii_case("random") || parse_duration(value).is_some(),
                 "a duration such as 0s or 5m, or random".into(),
+            ),
+            Self::Span => (parse_duration(value).is_some(), "a duration such as 0, 500ms or 10s".into()),
+            Self::Numbered => (
+                value.matches("{n}").count() == 1 && !value.starts_with('{'),
+                "a name with one {n} after its start, as in orders_{n}".into(),
             ),
             Self::Parent => (parse_parent(value).is_some(), "COLUMN:TABLE.COLUMN, as in order_id:orders.id".into()),
             Self::Choice(choices) => {

@@ -47,10 +47,19 @@ pub(super) fn place(url: &str) -> Result<String> {
     })
 }
 
-fn server_and_database(url: &str) -> &str {
+pub(super) fn server_and_database(url: &str) -> &str {
     let rest = url.split_once("://").unwrap_or_default().1;
     let rest = rest.rsplit_once('@').map_or(rest, |(_, rest)| rest);
     rest.split('?').next().unwrap_or(rest)
+}
+
+/// A URL may hold commas of its own, between hosts or in a password.
+pub(super) fn split_list(urls: &str) -> Vec<&str> {
+    let starts_url = |at: &usize| {
+        urls[at + 1..].trim_start().split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(char::is_alphabetic))
+    };
+    let ends = urls.match_indices(',').map(|(at, _)| at).filter(starts_url).chain([urls.len()]);
+    ends.scan(0, |start, end| Some(urls[std::mem::replace(start, end + 1)..end].trim().trim_end_matches(','))).collect()
 }
 
 /// Splits off the options that `is_own` picks, which the driver would refuse or misread.

@@ -1,10 +1,13 @@
 //! The databases behind the broker: one trait, and a folder for each engine.
 
 mod address;
+mod fleet;
 mod mysql;
 mod pinot;
 mod pool;
 mod postgres;
+mod replica;
+mod server;
 mod session;
 mod sqlite;
 
@@ -13,90 +16,22 @@ use std::time::Duration;
 
 pub(crate) use address::setting_for_argument;
 use async_trait::async_trait;
+pub(crate) use fleet::{Fleet, Lifetime};
 use futures::future::BoxFuture;
-pub(crate) use pool::Permit;
-use pool::Pool;
+pub(crate) use server::{Endpoint, Login, Server};
 use session::Outlet;
 pub(crate) use session::Session;
 
-use crate::error::fail;
 use crate::row::Batch;
-use crate::settings::keys;
-use crate::sql::{Access, Catalog, Description, Dialect, Name, Names, Stage, Statement, Type};
-use crate::{Result, Settings};
 
-/// Connections that order keys for other requests. They never wait for anything, so a few are enough.
-const SIDE_CONNECTIONS: usize = 2;
+use crate::Result;
+use crate::sql::{Access, Catalog, Description, Listing, Name, Names, Search, Stage, Statement, Type};
 
 /// PostgreSQL's SQLSTATE, which MySQL's like error is given too.
 pub(crate) const LOCK_NOT_AVAILABLE: &str = "55P03";
 
-pub(crate) struct Shard {
-    pub name: Arc<str>,
-    pub dialect: Dialect,
-    main: Pool,
-    side: Pool,
-}
-
-impl Shard {
-    /// The configured shards, by name. None is connected to yet.
-    pub fn all(settings: &Settings) -> Result<Vec<Self>> {
-        let mut shards = Vec::new();
-        let mut places = std::collections::HashMap::new();
-        for (name, url) in settings.family(keys::SHARD) {
-            let shard = Self::new(name, url, settings).map_err(|error| error.at(format_args!("shard {name}")))?;
-            if let Some(other) = places.insert(address::place(url)?, name) {
-                fail!(Settings, "shards {other} and {name} are one database, whose rows would then come twice");
-            }
-            shards.push(shard);
-        }
-        let Some(first) = shards.first() else {
-            fail!(Settings, "there are no shards: give --shard URL, or set riffle.shard.NAME");
-        };
-        if let Some(other) = shards.iter().find(|shard| shard.dialect != first.dialect) {
-            fail!(Settings, "shards {} and {} use different engines, and all must use one", first.name, other.name);
-        }
-        if first.dialect == Dialect::Pinot && shards.len() > 1 {
-            fail!(Settings, "a Pinot cluster must be the only shard");
-        }
-        Ok(shards)
-    }
-
-    fn new(name: &str, url: &str, settings: &Settings) -> Result<Self> {
-        let dialect = address::dialect(url)?;
-        let engine: Arc<dyn Engine> = match dialect {
-            Dialect::Postgres => Arc::new(postgres::Postgres::new(url, settings)?),
-            Dialect::MySql => Arc::new(mysql::MySql::new(url, settings)?),
-            Dialect::Sqlite => Arc::new(sqlite::Sqlite::new(address::sqlite_path(url))?),
-            Dialect::Pinot => Arc::new(pinot::Pinot::new(url, settings)?),
-        };
-        let name: Arc<str> = name.into();
-        let pool = |size| Pool::new(name.clone(), engine.clone(), size, settings.duration(keys::CONNECT_TIMEOUT));
-        let (main, side) = (pool(settings.number(keys::POOL_SIZE) as usize), pool(SIDE_CONNECTIONS));
-        Ok(Self { name, dialect, main, side })
-    }
-
-    /// Waits for the right to a connection. Requests take these in shard order, so that two cannot deadlock.
-    pub async fn permit(&self) -> Permit {
-        self.main.permit().await
-    }
-
-    /// A connection for one short statement, while the request's own are busy streaming.
-    pub async fn side_permit(&self) -> Permit {
-        self.side.permit().await
-    }
-
-    /// Cancels every session.
-    pub async fn close(&self) {
-        tokio::join!(self.main.close(), self.side.close());
-    }
-
-    /// How many connections are open, and how many of those are idle.
-    pub fn connections(&self) -> (usize, usize) {
-        let (main, side) = (self.main.status(), self.side.status());
-        (main.size + side.size, main.available + side.available)
-    }
-}
+/// The snapshot cannot go on, and a new one may: a standby's conflict with recovery, or MySQL's changed definition.
+pub(crate) const SNAPSHOT_LOST: &str = "40001";
 
 /// How a session begins.
 #[derive(Clone, Debug, Default)]
@@ -105,6 +40,8 @@ pub(crate) struct Opening {
     pub timeout: Duration,
     /// PostgreSQL's run-time parameters, or Pinot's query options.
     pub settings: Arc<[(String, String)]>,
+    /// The schema, or MySQL database, in which names with none are looked for first.
+    pub home: Option<String>,
     /// Names whose definitions the stamp should cover.
     pub watched: Option<Arc<Names>>,
     /// Tables to hold against rewrites, from before the snapshot.
@@ -131,7 +68,7 @@ pub(crate) struct Stamp {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Server {
+pub(crate) struct Greeting {
     pub version: String,
     /// The default collation, with its library's version where that is known.
     pub collation: String,
@@ -140,9 +77,24 @@ pub(crate) struct Server {
     pub tables: Vec<String>,
 }
 
+/// How far a server has got through its history of writes.
+#[derive(Clone, Debug, Default)]
+struct Position {
+    /// The same on a primary and its replicas.
+    identity: String,
+    is_replica: bool,
+    /// For each stream of writes, a count that only grows.
+    progress: std::collections::BTreeMap<String, u64>,
+}
+
 #[async_trait]
 trait Engine: Send + Sync {
     async fn connect(&self) -> Result<Box<dyn Connection>>;
+
+    /// The same server, for another role. Nothing if it has no roles.
+    fn with_login(&self, _: &Login) -> Option<Arc<dyn Engine>> {
+        None
+    }
 }
 
 /// An error of the kind `Unavailable` from any method means that the connection is lost.
@@ -171,6 +123,22 @@ trait Connection: Send {
     /// An engine that cannot list them gives only one that the statement names with no schema.
     async fn tables_read(&mut self, statement: &Statement, shadowed: &[Name]) -> Result<Vec<Name>>;
 
+    /// Makes this schema the home, in the place of any other.
+    async fn enter(&mut self, _schema: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn list(&mut self, search: &Search) -> Result<Listing>;
+
+    /// For each table that exists, a text that is the same for two tables only if their definitions are, but for their own
+    /// names and schemas. This is far quicker than reading the catalog for each.
+    async fn signatures(&mut self, tables: &[Name]) -> Result<Vec<Option<String>>>;
+
+    /// What a replica has applied, or what a primary has written. Nothing for an engine with no replicas.
+    async fn position(&mut self, _as_replica: bool) -> Result<Position> {
+        Ok(Position::default())
+    }
+
     /// Readies the session to run a coordinator query on these rows.
     async fn stage(&mut self, stage: &Stage, rows: Arc<Vec<Batch>>) -> Result<()>;
 
@@ -179,7 +147,7 @@ trait Connection: Send {
         Ok(())
     }
 
-    async fn server(&mut self) -> Result<Server>;
+    async fn greeting(&mut self) -> Result<Greeting>;
 
     /// Ends the snapshot, and undoes whatever the session set or made.
     async fn end(&mut self) -> Result<()>;

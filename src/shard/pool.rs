@@ -1,14 +1,13 @@
 //! A bounded pool whose places can be reserved before any connection is made, so that shards connect all at once.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use deadpool::managed::{self, Metrics, PoolError, QueueMode, RecycleError, RecycleResult};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
-use super::{Connection, Engine};
+use super::{Connection, Engine, Lifetime};
 use crate::settings::keys;
 use crate::{Error, ErrorKind, Result};
 
@@ -19,8 +18,9 @@ pub(super) struct Pool {
     pub shard: Arc<str>,
     connections: managed::Pool<Manager>,
     places: Arc<Semaphore>,
-    pub closing: CancellationToken,
-    pub sessions: TaskTracker,
+    pub lifetime: Lifetime,
+    /// Set when a connection fails. All the pools of one endpoint share it.
+    has_failed: Arc<AtomicBool>,
 }
 
 /// The right to one connection of a pool.
@@ -30,12 +30,17 @@ pub(crate) struct Permit {
 }
 
 impl Pool {
-    pub fn new(shard: Arc<str>, engine: Arc<dyn Engine>, size: usize, connect_timeout: Duration) -> Self {
-        let builder = managed::Pool::builder(Manager { engine, connect_timeout }).max_size(size);
+    pub fn new(
+        shard: Arc<str>,
+        manager: Manager,
+        size: usize,
+        lifetime: Lifetime,
+        has_failed: Arc<AtomicBool>,
+    ) -> Self {
         // The connection used last has the warmest caches.
-        let connections = builder.queue_mode(QueueMode::Lifo).build().expect("no timeout needs a runtime");
-        let (closing, sessions) = Default::default();
-        Self { shard, connections, places: Arc::new(Semaphore::new(size)), closing, sessions }
+        let builder = managed::Pool::builder(manager).max_size(size).queue_mode(QueueMode::Lifo);
+        let connections = builder.build().expect("no timeout needs a runtime");
+        Self { shard, connections, places: Arc::new(Semaphore::new(size)), lifetime, has_failed }
     }
 
     pub async fn permit(&self) -> Permit {
@@ -50,14 +55,14 @@ impl Pool {
     }
 
     /// When one connection turns out dead, the shard has probably restarted and the rest are dead too.
-    pub fn drop_idle(&self) {
-        self.connections.retain(|_, _| false);
+    pub fn note_loss(&self) {
+        self.has_failed.store(true, Relaxed);
+        self.close_idle(Duration::ZERO);
     }
 
-    pub async fn close(&self) {
-        self.closing.cancel();
-        self.sessions.close();
-        self.sessions.wait().await;
+    /// Closes the connections that nobody has taken for this long.
+    pub fn close_idle(&self, age: Duration) {
+        self.connections.retain(|_, metrics| metrics.last_used() < age);
     }
 
     pub fn status(&self) -> deadpool::Status {
@@ -66,8 +71,8 @@ impl Pool {
 }
 
 pub(super) struct Manager {
-    engine: Arc<dyn Engine>,
-    connect_timeout: Duration,
+    pub engine: Arc<dyn Engine>,
+    pub connect_timeout: Duration,
 }
 
 impl managed::Manager for Manager {

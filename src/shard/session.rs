@@ -14,9 +14,9 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::pool::{Lease, Permit};
-use super::{Connection, Opening, Server, Stamp};
+use super::{Connection, Greeting, Opening, Position, Stamp};
 use crate::row::{Batch, BatchStream, Column};
-use crate::sql::{Access, Catalog, Description, Name, Names, Stage, Statement, Type};
+use crate::sql::{Access, Catalog, Description, Listing, Name, Names, Search, Stage, Statement, Type};
 use crate::{Error, ErrorKind, Result};
 
 /// How far a shard may run ahead of the merge.
@@ -63,10 +63,6 @@ impl Outlet {
         self.batches.send(Ok(self.take(batch))).await.is_ok()
     }
 
-    pub fn send_blocking(&self, batch: &mut Batch) -> bool {
-        self.batches.blocking_send(Ok(self.take(batch))).is_ok()
-    }
-
     /// For an engine whose types are certain only once a statement has run.
     pub fn report(&self, columns: Vec<Column>) {
         *self.state.reported.lock() = Some(columns);
@@ -84,7 +80,7 @@ impl Session {
         let state = Arc::new(State { shard: permit.pool.shard.clone(), ..State::default() });
         let (jobs, queue) = mpsc::unbounded_channel();
         let (stamped, stamp) = oneshot::channel();
-        let (closed, sessions) = (permit.pool.closing.child_token(), permit.pool.sessions.clone());
+        let (closed, sessions) = (permit.pool.lifetime.closing.child_token(), permit.pool.lifetime.sessions.clone());
         let task = sessions.spawn(serve(permit, opening, stamped, queue, closed.clone(), state.clone()));
         let blamed = state.clone();
         let stamp = async move { stamp.await.map_err(|_| crashed())?.await.map_err(|error| blamed.blame(error)) };
@@ -159,6 +155,22 @@ impl Session {
         self.call(|connection| async move { connection.tables_read(&statement, &shadowed).await }.boxed()).await
     }
 
+    pub async fn enter(&self, schema: String) -> Result<()> {
+        self.call(|connection| async move { connection.enter(&schema).await }.boxed()).await
+    }
+
+    pub async fn list(&self, search: Search) -> Result<Listing> {
+        self.call(|connection| async move { connection.list(&search).await }.boxed()).await
+    }
+
+    pub async fn signatures(&self, tables: Vec<Name>) -> Result<Vec<Option<String>>> {
+        self.call(|connection| async move { connection.signatures(&tables).await }.boxed()).await
+    }
+
+    pub(super) async fn position(&self, as_replica: bool) -> Result<Position> {
+        self.call(move |connection| connection.position(as_replica)).await
+    }
+
     pub async fn stage(&self, stage: Stage, rows: Arc<Vec<Batch>>) -> Result<()> {
         self.call(|connection| async move { connection.stage(&stage, rows).await }.boxed()).await
     }
@@ -167,8 +179,8 @@ impl Session {
         self.call(|connection| connection.leave_stages()).await
     }
 
-    pub async fn server(&self) -> Result<Server> {
-        self.call(|connection| connection.server()).await
+    pub async fn greeting(&self) -> Result<Greeting> {
+        self.call(|connection| connection.greeting()).await
     }
 
     /// Queues the work at once, whether or not the result is awaited.
@@ -232,7 +244,7 @@ async fn serve(
     let is_loss = |error: &Error| error.kind() == ErrorKind::Unavailable;
     loop {
         if broken.as_ref().is_some_and(is_loss) {
-            permit.pool.drop_idle();
+            permit.pool.note_loss();
         }
         let Some(job) = closed.run_until_cancelled(jobs.recv()).await.flatten() else { break };
         let (Some(lease), None) = (&mut held.0, &broken) else {

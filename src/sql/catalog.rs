@@ -24,6 +24,9 @@ pub(crate) struct Names {
     pub functions: BTreeSet<String>,
     /// A fingerprint must also cover what lies beneath the tables, which costs more.
     pub is_deep: bool,
+    /// It must also cover these tables of logical shards, and what this search finds.
+    pub members: Vec<Name>,
+    pub search: super::Search,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -32,10 +35,22 @@ pub(crate) struct Catalog {
     pub functions: BTreeMap<String, Function>,
     /// All of the database's, whatever the query names.
     pub hooks: BTreeSet<Hook>,
+    /// Nothing for SQLite, whose files are told apart by their paths.
+    pub identity: Option<Identity>,
     /// The shards are MariaDB, not MySQL.
     pub mariadb: bool,
     /// If the server rounds a quotient at once, as MySQL 9 does, how many more digits it has than its dividend.
     pub rounded_quotient_digits: Option<u64>,
+}
+
+/// What a connection has reached, in the server's own words. An address proves nothing, since a server can have several.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Identity {
+    /// The running server, and on PostgreSQL its database. A copy from a backup has another.
+    pub instance: String,
+    /// Where names with no schema are looked for.
+    pub path: String,
+    pub role: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,6 +77,9 @@ pub(crate) struct Table {
     pub policies: Vec<Policy>,
     /// Some shard has other columns, or has them in another order.
     pub columns_differ: bool,
+    pub scope: super::Scope,
+    /// Several shards reach this very table, or it lies outside their schemas. It counts once.
+    pub is_shared: bool,
 }
 
 impl Table {

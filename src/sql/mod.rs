@@ -2,12 +2,14 @@
 
 mod catalog;
 mod lex;
+mod members;
 
 pub(crate) use catalog::{
-    Catalog, Function, Guard, Hook, Name, Names, Policy, Table, TableColumn, TableKind, Volatility,
+    Catalog, Function, Guard, Hook, Identity, Name, Names, Policy, Table, TableColumn, TableKind, Volatility,
 };
 
 pub(crate) use lex::{Lexeme, lex};
+pub(crate) use members::{Listing, Member, Members, Scope, Search};
 
 use crate::row::{Column, Compare, Value};
 
@@ -46,6 +48,10 @@ impl Dialect {
             Self::Postgres | Self::Pinot => format!("\"{}\"", name.replace('"', "\"\"")),
             Self::MySql | Self::Sqlite => format!("`{}`", name.replace('`', "``")),
         }
+    }
+
+    pub fn quote_name(self, name: &Name) -> String {
+        name.schema.iter().chain([&name.name]).map(|part| self.quote(part)).collect::<Vec<_>>().join(".")
     }
 
     /// Whether two names, as the catalog or a query has them, mean the same column or alias.

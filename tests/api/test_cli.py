@@ -91,3 +91,12 @@ def test_bash_completes_a_format():
     line = 'COMP_WORDS=(riffle query --format pa); COMP_CWORD=3; _riffle riffle pa --format; echo "${COMPREPLY[@]}"'
     script = f"{riffle('completions', 'bash').stdout}\n{line}"
     assert subprocess.check_output(["bash"], input=script, text=True) == "parquet\n"
+
+
+def test_check_sums_up_a_large_fleet(tmp_path):
+    for number in range(30):
+        with closing(sqlite3.connect(tmp_path / f"{number}.db")) as file:
+            file.execute(f"CREATE TABLE orders (id integer PRIMARY KEY{', note text' * (number > 1)})")
+    checked = riffle("check", "--shard", f"t=sqlite:{tmp_path}/*.db")
+    assert checked.returncode == 1
+    assert checked.stdout.splitlines()[1:] == ["problem  28 shards agree; 2 lack orders.note (t.0, t.1)"]

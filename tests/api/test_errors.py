@@ -71,7 +71,6 @@ def test_an_unreachable_shard_is_named_and_its_password_is_not(serve, scheme):
 @pytest.mark.parametrize(
     ("change", "code", "cause"),
     [
-        ("ALTER TABLE orders ADD COLUMN coupon TEXT", 500, "coupon"),
         ("ALTER TABLE orders RENAME COLUMN note TO remark", 500, "note"),
         ("DROP TABLE orders", 190, "orders"),
     ],

@@ -13,7 +13,7 @@ def test_every_route_is_described(api):
         f"{method.upper()} {path}" for path, item in api.get("/openapi.json")["paths"].items() for method in item
     }
     routes = {
-        "POST": "/query /query/sql /query/page /query/explain /cluster/configs",
+        "POST": "/query /query/sql /query/page /query/explain /cluster/configs /cluster/reload",
         "GET": """/query/sql /query/{id}/results /query/{id}/metadata /query/{id}/export /query/resultStore
             /responseStore /responseStore/{id} /responseStore/{id}/results /tables /tables/{name}/schema
             /health /health/live /health/ready /metrics /cluster/configs""",

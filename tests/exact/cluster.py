@@ -30,6 +30,10 @@ class Cluster:
     def urls(self):
         return [f"{shard.name}={shard.url}" for shard in self.shards]
 
+    def can_read(self, _sql):
+        """Whether the shards have all that a query of the shop names."""
+        return True
+
     def run(self, *statements):
         """Runs each statement on every shard, and on the whole database."""
         for database in [self.whole, *self.shards]:

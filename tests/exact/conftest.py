@@ -6,6 +6,7 @@ from harness import MariaDb, Postgres, Riffle
 
 from . import shop
 from .cluster import Cluster
+from .logical import LogicalCluster
 from .oracle import SqliteFile
 
 ENGINES = ["sqlite", "postgres", "mysql"]
@@ -62,6 +63,18 @@ class Lab:
         """Has databases of its own on the same server, for what would disturb other tests. `name` must be new."""
         open_database = self._database_maker(engine)
         return Cluster(engine, lambda part: open_database(f"{name}_{part}"))
+
+    def database(self, engine, name):
+        return self._database_maker(engine)(name)
+
+    def logical_cluster(self, engine, layout, name=None):
+        """The shop on logical shards. With a `name`, which must be new, it has no tables."""
+        if name:
+            return LogicalCluster(engine, self._database_maker(engine), layout, name)
+        if (engine, layout) not in self._clusters:
+            self._clusters[engine, layout] = self.logical_cluster(engine, layout, layout)
+            shop.load(self._clusters[engine, layout])
+        return self._clusters[engine, layout]
 
     def client(self, urls, settings=None):
         key = repr((urls, settings))

@@ -60,7 +60,7 @@ def load(cluster):
         return ", ".join(map(str, cells))
 
     if cluster.engine == "postgres":
-        cluster.run("CREATE EXTENSION citext")
+        cluster.run("CREATE EXTENSION IF NOT EXISTS citext SCHEMA public")
     cluster.run(*(statement.format(**TYPES[cluster.engine]) for statement in SCHEMA))
     scores, anybody = range(-1, 5), range(1, CUSTOMERS + 3)
     buyers = {order: rng.randint(1, CUSTOMERS - 2) for order in range(1, ORDERS + 1)}

@@ -21,8 +21,8 @@ FALLBACKS = [
     (
         "mysql",
         "plain",
-        """SELECT concat(status, monthname(placed)), count(*) FROM orders GROUP BY status, monthname(placed)
-            ORDER BY 1, 2""",
+        """SELECT concat(status, month), n FROM (SELECT status, monthname(placed) AS month FROM orders) o
+            JOIN (SELECT count(*) AS n FROM notes) counted ORDER BY 1, 2""",
     ),
     (
         "postgres",

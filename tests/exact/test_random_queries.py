@@ -1,10 +1,13 @@
 import random
 from collections import Counter
 
+import pytest
+
 from harness import RequestFailed, rows
 
 from .cluster import assert_exact_but_for_ties, walk
 from .generator import Generator, KeyGenerator
+from .logical import LAYOUTS
 from .oracle import Rejected
 
 MOST_ROWS = 1500
@@ -19,12 +22,22 @@ def test_random_queries_of_keys_find_their_rows(cluster, client, query_seed, pyt
     try_queries(cluster, client, KeyGenerator, check_rows, query_seed, 4 * pytestconfig.getoption("queries"))
 
 
+@pytest.mark.parametrize(("engine", "layout"), LAYOUTS)
+def test_random_queries_on_logical_shards(lab, engine, layout, query_seed, pytestconfig):
+    cluster, count = lab.logical_cluster(engine, layout), pytestconfig.getoption("queries")
+    client = lab.client(cluster.urls, cluster.settings)
+    try_queries(cluster, client, Generator, check_pages, f"{layout} {query_seed}", count // 2)
+    try_queries(cluster, client, KeyGenerator, check_rows, f"{layout} {query_seed}", count)
+
+
 def try_queries(cluster, client, generator, check, seed, count):
     """`check` returns the query's shape. No refusal is allowed."""
     failures, outcomes = [], Counter()
     for number in range(count):
         rng = random.Random(f"{seed} {number}")
         body, order, params, spelling = generator(rng, cluster.flavour).query()
+        while not cluster.can_read(body):
+            body, order, params, spelling = generator(rng, cluster.flavour).query()
         try:
             outcomes[check(cluster, client, rng, body, order, params, spelling)] += 1
         except Rejected:

@@ -48,13 +48,14 @@ async fn assert_a_missed_table_is_caught(urls: [String; 2]) {
             let mut request = broker.accept(&Query::new(sql)).unwrap();
             Arc::get_mut(&mut request.text).unwrap().spellings[0] = spelling.to_owned();
             let schema = broker.load_schema(&request, &plan::names(&request.text)).await.unwrap();
-            let first = broker.first_shard(&request).await;
-            let (mut columns, param_types) = describe_as_written(&request, &first.sessions[0]).await.unwrap();
-            let inputs = inputs(&request, param_types, schema.catalog.mariadb);
+            let first = broker.reference(&request, &schema).await;
+            let (mut columns, param_types) =
+                describe_as_written(&request, &first.sessions[0], Some(&schema)).await.unwrap();
+            let inputs = inputs(&request, param_types, Some(&schema));
             let mut plan = broker.plan(&request, &schema, &columns, Attempt::Ambitious).await.unwrap();
             add_types(&mut plan, &inputs, &mut columns, &first.sessions[0]).await.unwrap();
 
-            let refusal = broker.confirm(&request, &plan, &inputs).await.err().map(|error| error.to_string());
+            let refusal = broker.confirm(&request, &schema, &plan, &inputs).await.err().map(|error| error.to_string());
             assert_eq!(
                 refusal.as_ref().map(|text| text.contains("reads missed")),
                 is_caught.then_some(true),

@@ -173,6 +173,9 @@ impl Binder<'_, '_> {
                 table.name
             );
         }
+        if relation.is_optional && relation.columns.iter().any(|column| column.label == Label::Shard) {
+            return Err(unsupported("both _shard and the whole row of a table that is outer-joined"));
+        }
         let shown = |column: &Column| column.name.clone().map(Label::Name);
         let labels: Vec<Label> = relation.columns.iter().map(shown).collect::<Option<_>>().ok_or_else(refusal)?;
         if !relation.is_derived || relation.is_optional {

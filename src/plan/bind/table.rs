@@ -125,19 +125,19 @@ impl<'a> Binder<'_, 'a> {
         let facts = self.context.facts;
         let table = facts.catalog.tables.get(&name).ok_or_else(|| unsupported(format_args!("the table {name}")))?;
         let mut is_whole = facts.is_whole(table);
-        let columns = if is_whole { Vec::new() } else { facts.layout.distribution_columns(table)? };
+        let mut keys = if is_whole { Vec::new() } else { facts.layout.distribution_columns(table)? };
         let schema = Some(table.schema.clone());
         match &table.kind {
             TableKind::View(definition) if !is_whole && !table.is_sealed => {
                 return Ok(Found { schema, ..Found::derived(name.name, self.view(table, definition)?, false) });
             }
-            TableKind::View(definition) if !is_whole && columns.is_empty() => {
+            TableKind::View(definition) if !is_whole && keys.is_empty() => {
                 is_whole = matches!(self.sealed_view(table, definition)?, Distribution::Replicated);
             }
             TableKind::System if !is_whole => {
                 fail!(Unsupported, "{name} describes one shard, so it cannot be read together with sharded tables")
             }
-            TableKind::Opaque(what) if !is_whole && columns.is_empty() => fail!(
+            TableKind::Opaque(what) if !is_whole && keys.is_empty() => fail!(
                 Unsupported,
                 "{name} is {what}, so Riffle cannot tell how its rows are distributed; \
                  set riffle.table.{name}.shardKey or riffle.table.{name}.replicated"
@@ -148,11 +148,16 @@ impl<'a> Binder<'_, 'a> {
         let written_schema = name.schema.filter(|_| self.grammar.keeps_written_schema);
         let printed =
             Name { schema: written_schema.or_else(|| table.name.schema.clone()), name: table.name.name.clone() };
-        let home = if is_whole { Home::Anywhere } else { Home::Sharded(columns) };
-        let relation = Relation {
-            table: Some(table),
-            ..Relation::new(table.columns.iter().map(Column::of_table).collect(), home)
-        };
+        let mut columns: Vec<Column> = table.columns.iter().map(Column::of_table).collect();
+        let is_on_one_shard =
+            !facts.layout.is_replicated(table) && !table.is_shared && (!is_whole || !facts.is_sharded);
+        let has_own = table.columns.iter().any(|column| self.is_same_name(&column.name, SHARD_COLUMN));
+        if is_on_one_shard && !has_own && self.within.is_empty() && self.text.has_word(SHARD_COLUMN) {
+            keys.push((columns.len(), SHARD_COLUMN.to_owned()));
+            columns.push(Column::shard());
+        }
+        let home = if is_whole { Home::Anywhere } else { Home::Sharded(keys) };
+        let relation = Relation { table: Some(table), ..Relation::new(columns, home) };
         Ok(Found { name: name.name, schema, source: source(printed), relation })
     }
 

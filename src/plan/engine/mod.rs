@@ -30,6 +30,9 @@ pub trait Engine: Sync + std::fmt::Debug {
     /// Bytes that differ for any two lists of values. Each value comes with whether it may be MySQL's FLOAT.
     fn digest(&self, values: &[(Sql, bool)]) -> Sql;
 
+    /// A literal for the name of a shard, which compares by its bytes.
+    fn shard_name(&self, name: &str) -> String;
+
     /// The value of `expr`, which has this type, in the form in which it is to come from the shard.
     fn in_form(&self, form: Form, expr: &Sql, ty: &Type) -> Sql;
 

@@ -58,6 +58,7 @@ const EXECUTION: Execution = Execution {
     null_test: "<=> NULL",
     seeks_on_row_comparison: false,
     seeks_on_disjunction: true,
+    merges_branches: false,
     branch_prefix: "",
     fencing: Fencing::Numbered { has_rownum: false },
     supply: Supply::TablesOrLiterals,
@@ -149,6 +150,10 @@ impl Engine for MySql {
             sql!("COALESCE(SHA2({}, 224), ''){}", value, digits)
         };
         sql!("UNHEX(SHA2(CONCAT_WS(',', {}), 224))", Sql::list(values.iter().map(hashed)))
+    }
+
+    fn shard_name(&self, name: &str) -> String {
+        format!("(CONVERT(x'{}' USING utf8mb4) COLLATE utf8mb4_bin)", hex::encode(name))
     }
 
     fn in_form(&self, form: Form, expr: &Sql, ty: &Type) -> Sql {

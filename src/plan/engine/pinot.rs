@@ -40,6 +40,10 @@ impl Engine for Pinot {
         Sql::list(values.iter().map(|(value, _)| value))
     }
 
+    fn shard_name(&self, name: &str) -> String {
+        format!("'{}'", name.replace('\'', "''"))
+    }
+
     fn in_form(&self, _: Form, expr: &Sql, _: &Type) -> Sql {
         expr.clone()
     }

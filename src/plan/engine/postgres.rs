@@ -63,6 +63,7 @@ pub(super) const EXECUTION: Execution = Execution {
     null_test: "IS NULL",
     seeks_on_row_comparison: true,
     seeks_on_disjunction: false,
+    merges_branches: true,
     branch_prefix: "",
     fencing: Fencing::Hops,
     supply: Supply::Arrays,
@@ -106,6 +107,10 @@ impl Engine for Postgres {
 
     fn digest(&self, values: &[(Sql, bool)]) -> Sql {
         sql!("sha224(textsend(CAST(ROW({}) AS text)))", Sql::list(values.iter().map(|(value, _)| value)))
+    }
+
+    fn shard_name(&self, name: &str) -> String {
+        format!("(CAST('{}' AS text) COLLATE \"C\")", name.replace('\'', "''"))
     }
 
     fn in_form(&self, form: Form, expr: &Sql, ty: &Type) -> Sql {

@@ -58,6 +58,7 @@ const EXECUTION: Execution = Execution {
     null_test: "IS NULL",
     seeks_on_row_comparison: false,
     seeks_on_disjunction: false,
+    merges_branches: false,
     branch_prefix: "SELECT * FROM ",
     fencing: Fencing::Sampled,
     supply: Supply::Tables,
@@ -93,6 +94,10 @@ impl Engine for Sqlite {
 
     fn digest(&self, values: &[(Sql, bool)]) -> Sql {
         sql!("riffle_digest({})", Sql::list(values.iter().map(|(value, _)| value)))
+    }
+
+    fn shard_name(&self, name: &str) -> String {
+        format!("CAST('{}' AS TEXT)", name.replace('\'', "''"))
     }
 
     fn in_form(&self, _: Form, expr: &Sql, _: &Type) -> Sql {

@@ -141,6 +141,8 @@ pub struct Execution {
     pub seeks_on_row_comparison: bool,
     /// An index seeks on an OR of ranges. Otherwise each range is a branch of a UNION ALL.
     pub seeks_on_disjunction: bool,
+    /// It merges the ordered branches of a UNION ALL, and reads of each only what the LIMIT needs.
+    pub merges_branches: bool,
     /// What goes before a branch in parentheses.
     pub branch_prefix: &'static str,
     pub fencing: Fencing,

@@ -74,6 +74,9 @@ impl Printer<'_, '_> {
     fn column(&mut self, id: ColumnId) -> &mut Self {
         let context = self.context;
         match context.column(id) {
+            Some(column) if column.label == Label::Shard && !context.relation(id.relation).is_optional => {
+                self.put(Piece::Shard)
+            }
             Some(column) => self.alias(id.relation).put(".").put(context.label_text(&column.label)),
             // In a select list, a bare `t.*` would expand.
             None if id.is_whole_row() => self.put("coalesce(").alias(id.relation).put(".*)"),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::ordered::printed;
-use super::{Inputs, Printer, Rows, select_list};
+use super::{Audience, Inputs, Printer, Rows, select_list};
 use crate::plan::context::Context;
 use crate::plan::template::{Sql, sql};
 use crate::plan::tree::{self, Amounts, Delivery, Expr, Role};
@@ -36,6 +36,7 @@ pub enum Fetch {
 /// `SELECT columns rest grouping`, on every shard.
 #[derive(Clone, Debug)]
 pub struct Scatter {
+    audience: Audience,
     pub(super) columns: Sql,
     /// Expressions of the same types, with the collations that the columns should have.
     shapes: Sql,
@@ -59,6 +60,7 @@ impl Fragment {
                 let from = Printer::print(context, |printer| _ = printer.from("FROM ", &select.from));
                 let filter = select.filter.as_ref().map_or_else(|| sql!("1 = 1"), |filter| printed(context, filter));
                 Fetch::Scatter(Scatter {
+                    audience: Audience::of(context, select),
                     columns: select_list(select.outputs.iter().map(|output| bare(&output.expr))),
                     shapes: select_list(shapes.iter().map(bare)),
                     rest: sql!("{} WHERE {}", from, filter),
@@ -79,6 +81,13 @@ impl Fragment {
             lookups: lookups.iter().map(|(at, outer)| (*at, column(*outer))).collect(),
             without_affinity: BTreeSet::new(),
             copies: 1,
+        }
+    }
+
+    pub fn audience(&self) -> &Audience {
+        match &self.fetch {
+            Fetch::Scatter(scatter) => &scatter.audience,
+            Fetch::Page(rows, _) | Fetch::Leading(rows) => &rows.audience,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::audience::{MOST_BRANCHES, union};
 use super::fragment::{Fetch, Fragment, Scatter};
 use super::supply::Supplied;
 use super::{Inputs, column, select_list};
@@ -10,10 +11,12 @@ use crate::plan::distribute::Coercion;
 use crate::plan::engine::{Form, Supply};
 use crate::plan::template::{Piece, Sql, sql};
 use crate::row::{Batch, Cell};
-use crate::sql::{Sorting, Stage, Statement};
+use crate::sql::{Member, Sorting, Stage, Statement};
 
 /// A longer list of keys would cost the shards more to plan than it saves.
 const MOST_REDUCTION_KEYS: usize = 5000;
+/// In one statement for several shards. SQLite takes 32,766.
+const MOST_VALUES: usize = 30_000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Gather {
@@ -30,6 +33,22 @@ pub(in crate::plan) enum Given<'a> {
     Shapes,
     /// None, and in a way that reads no table.
     Nothing,
+}
+
+pub struct Scattered(Sql);
+
+impl Scattered {
+    /// Statements whose rows together are those of these shards of one server.
+    pub fn statements(&self, inputs: &Inputs, members: &[&Member]) -> Vec<Statement> {
+        let values = self.0.pieces().iter().filter(|piece| !matches!(piece, Piece::Text(_))).count();
+        let branch =
+            |member: &&Member| sql!("{}({})", inputs.engine.execution().branch_prefix, inputs.on(member, &self.0));
+        let statement = |some: &[&Member]| match some {
+            [only] => inputs.statement_on(only, &self.0),
+            _ => inputs.statement(&union(some.iter().map(branch).collect())),
+        };
+        members.chunks((MOST_VALUES / values.max(1)).clamp(1, MOST_BRANCHES)).map(statement).collect()
+    }
 }
 
 impl Gather {
@@ -49,7 +68,7 @@ impl Gather {
         self.fragments.first().is_some_and(|fragment| matches!(fragment.fetch, Fetch::Leading(_)))
     }
 
-    /// The statement that every shard runs for a scattered fragment, given the rows of those before it.
+    /// What every shard runs for a scattered fragment, given the rows of those before it.
     pub fn scatter(
         &self,
         fragment: &Fragment,
@@ -57,7 +76,7 @@ impl Gather {
         inputs: &Inputs,
         earlier: &[&[Batch]],
         most_rows: u64,
-    ) -> Statement {
+    ) -> Scattered {
         let (engine, Scatter { columns, rest, reductions, grouping, .. }) = (inputs.engine, scatter);
         let mut template = sql!("SELECT {} {}", columns, rest);
         for (reduced, (source, at)) in reductions {
@@ -77,7 +96,7 @@ impl Gather {
         if !carried.iter().cloned().eq((0..carried.len()).map(column)) {
             template = sql!("SELECT {} FROM ({}) riffle_fragment", select_list(carried), template);
         }
-        inputs.statement(&template)
+        Scattered(template)
     }
 
     /// What the coordinator's session must be given before its statement, with the places of the fragments.

@@ -7,10 +7,9 @@ use super::expr::of_chunks;
 use crate::Result;
 use crate::plan::engine::{Engine, NoLimit, Placeholders};
 use crate::plan::template::{Piece, Sql, sql};
-use crate::plan::text::Text;
-use crate::plan::tree::{Amounts, Window};
+use crate::plan::tree::{Amounts, Chunk, Window};
 use crate::row::{Cell, Value};
-use crate::sql::{Bound, Dialect, Name, Statement, Type};
+use crate::sql::{Bound, Dialect, Member, Members, Statement, Type};
 
 /// What a request adds to a plan's templates.
 #[derive(Clone, Debug)]
@@ -22,7 +21,9 @@ pub struct Inputs {
     pub scalars: Arc<[Scalar]>,
     /// The value of `count(*) OVER ()`.
     pub total: u64,
-    /// Tables are written with the schemas that they have on the first shard.
+    /// The shards of the server that is to run the statements.
+    pub members: Arc<Members>,
+    /// Tables are written with the schemas that they have on the server that the plan was made on.
     pub qualifies_tables: bool,
 }
 
@@ -43,7 +44,15 @@ enum Slot {
 
 impl Inputs {
     pub fn new(engine: &'static dyn Engine, params: Arc<[Bound]>, param_types: Arc<[Option<Type>]>) -> Self {
-        Self { engine, params, param_types, scalars: Arc::new([]), total: 0, qualifies_tables: false }
+        Self {
+            engine,
+            params,
+            param_types,
+            scalars: Arc::new([]),
+            total: 0,
+            members: Arc::default(),
+            qualifies_tables: false,
+        }
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -56,11 +65,31 @@ impl Inputs {
     }
 
     /// The query as it was typed, without its LIMIT.
-    pub fn as_written(&self, text: &Text) -> Statement {
-        self.statement(&of_chunks(&text.body))
+    pub fn as_written(&self, body: &[Chunk]) -> Statement {
+        self.statement(&of_chunks(body))
     }
 
     pub(in crate::plan) fn statement(&self, template: &Sql) -> Statement {
+        self.statement_on(&self.members.home, template)
+    }
+
+    /// Fills in what differs from one shard to the next.
+    pub(super) fn on(&self, member: &Member, template: &Sql) -> Sql {
+        template.filled(|piece| self.own_text(member, piece).map(|text| Piece::Text(text).into()))
+    }
+
+    fn own_text(&self, member: &Member, piece: &Piece) -> Option<String> {
+        match piece {
+            Piece::Shard => Some(self.engine.shard_name(&member.name)),
+            Piece::Table(table) => {
+                let name = if self.qualifies_tables { &table.full } else { &table.printed };
+                Some(self.dialect().quote_name(&member.resolve(name, &table.scope)))
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn statement_on(&self, member: &Member, template: &Sql) -> Statement {
         let scalars: Vec<Sql> =
             self.scalars.iter().map(|Scalar { ty, value }| self.engine.scalar(value.as_ref(), ty)).collect();
         let total = Bound::Value(Value::Int(self.total as i64));
@@ -75,8 +104,8 @@ impl Inputs {
                     statement.text += text;
                     continue;
                 }
-                Piece::Table(table) => {
-                    statement.text += &self.quoted(if self.qualifies_tables { &table.full } else { &table.printed });
+                Piece::Table(_) | Piece::Shard => {
+                    statement.text.extend(self.own_text(member, piece));
                     continue;
                 }
                 Piece::Param(index) => {
@@ -101,10 +130,6 @@ impl Inputs {
             statement.text += &cast.map_or(placeholder.clone(), |cast| format!("CAST({placeholder} AS {cast})"));
         }
         statement
-    }
-
-    fn quoted(&self, name: &Name) -> String {
-        name.schema.iter().chain([&name.name]).map(|part| self.dialect().quote(part)).collect::<Vec<_>>().join(".")
     }
 
     /// Bound where statements are kept prepared, so that pages share one.

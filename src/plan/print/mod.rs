@@ -1,5 +1,6 @@
 //! The only code that writes SQL: once for a plan, as templates, and from those for each request, as statements.
 
+mod audience;
 mod coercion;
 mod coordinator;
 mod expr;
@@ -12,12 +13,14 @@ mod probe;
 mod query;
 mod rows;
 mod supply;
+mod united;
 mod verbatim;
 
+pub use audience::Audience;
 pub use coordinator::Coordinator;
 pub use fragment::{Fetch, Fragment};
-pub use gather::Gather;
 pub(super) use gather::Given;
+pub use gather::{Gather, Scattered};
 pub use inputs::{Inputs, Scalar};
 pub use predicate::Gap;
 pub use rows::{Reading, Rows};

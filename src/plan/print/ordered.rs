@@ -115,6 +115,5 @@ fn wanted_index(context: &Context<'_>, paged: &Paged) -> Option<String> {
     // Each order's index needs a name of its own, and a name has at most 63 bytes.
     let stem = &name.name[..name.name.floor_char_boundary(48)];
     let label = dialect.quote(&format!("{stem}_paging_{:04x}", crc32fast::hash(order.as_bytes()) as u16));
-    let table: Vec<String> = name.schema.iter().chain([&name.name]).map(|part| dialect.quote(part)).collect();
-    Some(format!("CREATE INDEX {label} ON {} ({order})", table.join(".")))
+    Some(format!("CREATE INDEX {label} ON {} ({order})", dialect.quote_name(name)))
 }

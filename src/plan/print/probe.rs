@@ -1,5 +1,6 @@
 //! Statements that read only keys: fences, counts and ranks.
 
+use super::audience::union;
 use super::predicate::{self, Case, Gap, Operand};
 use super::rows::Reading;
 use super::{column, column_list, order_list};
@@ -7,7 +8,7 @@ use crate::plan::engine::Fencing;
 use crate::plan::template::{Sql, sql};
 use crate::plan::tree::SortKey;
 use crate::row::Cell;
-use crate::sql::{Access, Sample, Sorting, Statement};
+use crate::sql::{Access, Member, Sample, Sorting, Statement};
 
 /// Each nullable key doubles the cases of a hop.
 const MOST_NULLABLE_HOP_KEYS: usize = 2;
@@ -20,20 +21,31 @@ impl Reading<'_> {
     pub fn fences(&self, from: Option<Gap<'_>>, stride: u64, count: u64) -> Statement {
         let (cases, unique) = (self.after(from), self.ordered.unique);
         let skipped = from.and_then(|gap| gap.ties).unwrap_or(0);
-        let walk = || self.key_select(&cases, Some(stride.saturating_mul(count).saturating_add(skipped)), 0);
+        let walk = || self.keys_from(from, Some(stride.saturating_mul(count).saturating_add(skipped)), 0);
         let can_hop =
             self.walks_one_index() && self.keys.iter().filter(|key| key.nullable).count() <= MOST_NULLABLE_HOP_KEYS;
-        self.inputs.statement(&match self.fencing() {
-            _ if unique && count == 1 => self.carried(self.key_select(&cases, Some(1), stride - 1)),
+        self.statement(&match self.fencing() {
+            _ if unique && count == 1 => self.carried(self.keys_from(from, Some(1), stride - 1)),
             Fencing::Sampled if unique => {
-                return Statement {
-                    sample: Some(Sample { stride, count, cursor: 0 }),
-                    ..self.inputs.statement(&walk())
-                };
+                return Statement { sample: Some(Sample { stride, count, cursor: 0 }), ..self.statement(&walk()) };
             }
             Fencing::Hops if can_hop => self.hops(&cases, stride, count),
             Fencing::Sampled | Fencing::Hops | Fencing::Numbered { .. } => self.numbered(walk(), skipped, stride),
         })
+    }
+
+    /// The key of the row that has `offset` others between it and the gap, whether or not they tie.
+    pub fn key_at(&self, from: Option<Gap<'_>>, offset: u64) -> Statement {
+        self.statement(&self.carried(self.keys_from(from, Some(1), offset)))
+    }
+
+    fn keys_from(&self, from: Option<Gap<'_>>, limit: Option<u64>, offset: u64) -> Sql {
+        if !self.is_united() {
+            return self.key_select(&self.after(from), limit, offset);
+        }
+        let compared = |(key, ty): (&SortKey<Sql>, _)| self.inputs.engine.compared_key(&key.expr, ty);
+        let keys: Vec<Sql> = self.keys.iter().zip(&self.rows.key_types).map(compared).collect();
+        self.united(&keys, &self.ordered.probe_from, from, limit, offset)
     }
 
     /// OFFSET passes over index entries far faster than a window function numbers them.
@@ -53,7 +65,8 @@ impl Reading<'_> {
     }
 
     fn numbered(&self, keys: Sql, skipped: u64, stride: u64) -> Sql {
-        let renamed: Vec<_> = self.keys.iter().enumerate().map(|(index, key)| key.of(column(index))).collect();
+        let renamed: Vec<_> =
+            self.keys.iter().enumerate().map(|(index, key)| key.of(column(index))).chain(self.place_key()).collect();
         let order = order_list(self.inputs.dialect(), &renamed);
         let (numbers, nth) = match self.ordered.unique {
             true if self.fencing() == (Fencing::Numbered { has_rownum: true }) => (sql!("ROWNUM() AS riffle_n"), ""),
@@ -73,7 +86,7 @@ impl Reading<'_> {
              WHERE CASE WHEN riffle_n > {} THEN (riffle_n - {}) % {} END = 0 ORDER BY riffle_n",
             self.carried_keys(),
             nth,
-            column_list(self.keys.len()),
+            column_list(self.key_columns.len()),
             numbers,
             keys,
             skipped,
@@ -91,7 +104,7 @@ impl Reading<'_> {
     }
 
     pub fn all_keys(&self) -> Statement {
-        self.inputs.statement(&self.carried(self.key_select(&[Vec::new()], None, 0)))
+        self.statement(&self.carried(self.keys_from(None, None, 0)))
     }
 
     /// Whether a statement for each fence is less work for the shard. MySQL numbers rows in a temporary table, and cannot
@@ -107,7 +120,7 @@ impl Reading<'_> {
     }
 
     fn walks_one_index(&self) -> bool {
-        self.rows.access == Access::Index && self.ordered.wanted_index.is_some()
+        self.rows.access == Access::Index && self.ordered.wanted_index.is_some() && !self.is_united()
     }
 
     fn carried(&self, keys: Sql) -> Sql {
@@ -115,34 +128,46 @@ impl Reading<'_> {
     }
 
     fn carried_keys(&self) -> Sql {
-        Sql::list(
-            self.rows
-                .key_types
-                .iter()
-                .enumerate()
-                .map(|(index, ty)| self.inputs.engine.carried_key(&column(index), ty)),
-        )
+        let keys = self
+            .rows
+            .key_types
+            .iter()
+            .enumerate()
+            .map(|(index, ty)| self.inputs.engine.carried_key(&column(index), ty));
+        Sql::list(keys.chain(self.rows.has_shard_key().then(|| column(self.keys.len()))))
     }
 
     /// Gives rows that add up to the count between two gaps, where each gap is taken to lie before all its ties.
     pub fn count(&self, from: Option<Gap<'_>>, to: Option<Gap<'_>>) -> Statement {
+        if !self.is_united() {
+            return self.statement(&union(self.counts([self.after(from), self.before(to)])));
+        }
+        let counts = |member: &&Member| {
+            self.counts(self.between(member, from, to))
+                .iter()
+                .map(|count| self.inputs.on(member, count))
+                .collect::<Vec<_>>()
+        };
+        self.statement(&union(self.members.iter().flat_map(counts).collect()))
+    }
+
+    pub(super) fn before(&self, gap: Option<Gap<'_>>) -> Vec<Case> {
         let turned: Vec<_> = self.keys.iter().cloned().map(SortKey::reversed).collect();
-        let (after, before) = (
-            self.after(from),
-            to.map_or_else(|| vec![Vec::new()], |gap| self.beyond(&turned, gap, gap.ties.is_none())),
-        );
+        gap.map_or_else(|| vec![Vec::new()], |gap| self.beyond(&turned, gap, gap.ties.is_none()))
+    }
+
+    fn counts(&self, [after, before]: [Vec<Case>; 2]) -> Vec<Sql> {
         let count = |terms: &[Sql]| match self.ordered.rest(&self.ordered.probe_from, terms) {
             rest if self.ordered.grouping.is_empty() => sql!("SELECT count(*) {}", rest),
             rest => sql!("SELECT count(*) FROM (SELECT 1 AS riffle_0 {}) riffle_groups", rest),
         };
-        self.inputs.statement(&match after.len() * before.len() {
-            cases @ 1..=MOST_COUNTED_CASES if self.seeks_case_by_case() || cases == 1 => {
-                let pairs =
-                    after.iter().flat_map(|after| before.iter().map(|before| count(&[&after[..], before].concat())));
-                Sql::join(pairs, " UNION ALL ")
-            }
-            _ => count(&[predicate::any_case(&after), predicate::any_case(&before)]),
-        })
+        match after.len() * before.len() {
+            cases @ 1..=MOST_COUNTED_CASES if self.seeks_case_by_case() || cases == 1 => after
+                .iter()
+                .flat_map(|after| before.iter().map(|before| count(&[&after[..], before].concat())))
+                .collect(),
+            _ => vec![count(&[predicate::any_case(&after), predicate::any_case(&before)])],
+        }
     }
 
     /// Gives each value's rank, in the order of the values.

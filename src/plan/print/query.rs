@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Printer;
 use crate::plan::engine::{NoLimit, Supply, TableFunctions};
-use crate::plan::template::{Piece, TableName};
+use crate::plan::template::{Piece, TableName, sql};
 use crate::plan::tree::*;
 
 impl Printer<'_, '_> {
@@ -127,8 +127,24 @@ impl Printer<'_, '_> {
         match source {
             Source::Table { name, is_only, partitions, hints, sample } => {
                 let table = TableName::of(name.clone(), relation.table.expect("a table's relation has it"));
+                // Where an outer join finds no row, the name of its shard is NULL too.
+                let shows_shard =
+                    relation.is_optional && relation.columns.iter().any(|column| column.label == Label::Shard);
+                self.list(
+                    "(SELECT ",
+                    relation.columns.iter().filter(|_| shows_shard),
+                    |printer, Column { label, .. }| {
+                        printer
+                            .put((*label == Label::Shard).then(|| sql!("{} AS ", Piece::Shard)))
+                            .put(context.label_text(label));
+                    },
+                );
+                self.put_if(shows_shard, " FROM ");
                 self.put_if(*is_only, "ONLY ").put(Piece::Table(Arc::new(table))).put(partitions);
                 self.put(" AS ").alias(*id).put(hints).exprs("", sample);
+                if shows_shard {
+                    self.put(") AS ").alias(*id);
+                }
             }
             Source::Derived { query, is_lateral } => {
                 _ = self.put_if(*is_lateral, "LATERAL ").subquery(query).put(" AS ").alias(*id)

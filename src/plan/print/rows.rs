@@ -4,15 +4,15 @@ use std::borrow::Cow;
 
 use super::ordered::Ordered;
 use super::predicate::{self, Case, Gap, Operand};
-use super::{Inputs, Selection, order_clause, select_list};
+use super::{Audience, Inputs, Selection, order_clause, select_list};
 use crate::Result;
 use crate::error::fail;
 use crate::plan::context::Context;
 use crate::plan::engine::{Engine, Form};
 use crate::plan::template::{Piece, Sql, sql};
 use crate::plan::tree::{Paged, SortKey};
-use crate::row::{Compare, KeyOrder, Kind};
-use crate::sql::{Access, Sorting, Statement, Type, Volatility};
+use crate::row::{Compare, KeyOrder, Kind, Value};
+use crate::sql::{Access, Member, Sorting, Statement, Type, Volatility};
 
 /// Enough rows for the shard to weigh an index against a sort as it would for a page.
 const TYPICAL_ROWS: u64 = 100;
@@ -22,6 +22,7 @@ pub struct Rows {
     pub ordered: Ordered,
     /// If not, one shard has all the rows.
     pub is_sharded: bool,
+    pub audience: Audience,
     /// The worst volatility of what chooses and orders the rows.
     pub volatility: Volatility,
     pub output_types: Vec<Type>,
@@ -30,12 +31,18 @@ pub struct Rows {
 }
 
 /// One request's way through the rows.
+#[derive(Clone)]
 pub struct Reading<'a> {
     pub(super) rows: &'a Rows,
     pub(super) ordered: Cow<'a, Ordered>,
     pub(super) inputs: &'a Inputs,
     pub(super) keys: Vec<SortKey<Sql>>,
-    columns: Vec<Sql>,
+    pub(super) columns: Vec<Sql>,
+    pub(super) is_reversed: bool,
+    /// The shards that its statements read, all on one server.
+    pub(super) members: &'a [&'a Member],
+    /// No row after this key is needed.
+    pub(super) ceiling: Option<&'a [Value]>,
     /// For each key: where it is in a fetched row, its order, and whether only a shard can compare it.
     pub key_columns: Vec<(usize, KeyOrder, bool)>,
 }
@@ -46,6 +53,7 @@ impl Rows {
         Self {
             ordered,
             is_sharded,
+            audience: Audience::of(context, &paged.select),
             volatility,
             output_types: Vec::new(),
             key_types: Vec::new(),
@@ -129,7 +137,29 @@ impl Rows {
             let order = KeyOrder { compare, descending: key.descending, nulls_first: key.nulls_first };
             key_columns.push((column, order, ty.sorting == Sorting::Shard));
         }
-        Reading { rows: self, ordered, inputs, keys, columns, key_columns }
+        if self.has_shard_key() {
+            key_columns.push((
+                columns.len(),
+                KeyOrder { compare: Compare::Plain, descending: reversed, nulls_first: false },
+                false,
+            ));
+        }
+        Reading {
+            rows: self,
+            ordered,
+            inputs,
+            keys,
+            columns,
+            is_reversed: reversed,
+            members: &[],
+            ceiling: None,
+            key_columns,
+        }
+    }
+
+    /// A unique key may repeat among the shards of one server, so there the shard's name is one more key.
+    pub fn has_shard_key(&self) -> bool {
+        self.audience.is_logical() && self.ordered.unique
     }
 
     pub(in crate::plan) fn size_bytes(&self) -> usize {
@@ -144,18 +174,33 @@ impl Rows {
     }
 }
 
-impl Reading<'_> {
+impl<'a> Reading<'a> {
+    /// The same reading, of these shards. There must be at least one.
+    pub fn of<'m>(&self, members: &'m [&'m Member], ceiling: Option<&'m [Value]>) -> Reading<'m>
+    where
+        'a: 'm,
+    {
+        Reading { members, ceiling, ..self.clone() }
+    }
+
+    pub(super) fn statement(&self, template: &Sql) -> Statement {
+        self.inputs.statement_on(self.members.first().copied().unwrap_or(&self.inputs.members.home), template)
+    }
+
     pub fn rows(&self, from: Option<Gap<'_>>, limit: Option<u64>) -> Statement {
         let skipped = from.and_then(|gap| gap.ties).unwrap_or(0);
+        if self.is_united() {
+            return self.statement(&self.united(&self.columns, &self.ordered.from, from, limit, skipped));
+        }
         let template =
             self.ordered_select(select_list(&self.columns), &self.ordered.from, &self.after(from), limit, skipped);
-        let statement = self.inputs.statement(&template);
+        let statement = self.statement(&template);
         Statement { is_reusable: statement.text.matches("SELECT").count() == 1, ..statement }
     }
 
     /// A short read of keys, whose plan shows whether an index gives their order.
     pub fn typical_probe(&self) -> Statement {
-        self.inputs.statement(&self.key_select(&[Vec::new()], Some(TYPICAL_ROWS), 0))
+        self.statement(&self.key_select(&[Vec::new()], Some(TYPICAL_ROWS), 0))
     }
 
     /// The cases of the rows after a gap, counting as after it all the rows with its key if any of them are.
@@ -165,7 +210,7 @@ impl Reading<'_> {
 
     pub(super) fn beyond(&self, keys: &[SortKey<Sql>], gap: Gap<'_>, inclusive: bool) -> Vec<Case> {
         let (engine, types) = (self.inputs.engine, &self.rows.key_types);
-        let operand = |(value, ty): (&crate::row::Value, &Type)| {
+        let operand = |(value, ty): (&Value, &Type)| {
             if value.is_null() { Operand::Null } else { Operand::Known(engine.typed(value.cell(), ty)) }
         };
         let values: Vec<Operand> = gap.key.iter().zip(types).map(operand).collect();

@@ -45,7 +45,11 @@ impl Context<'_> {
             Body::Select(select) => self.select_distribution(select, outer)?,
             Body::Nested(inner) => self.subquery_distribution(inner, outer)?,
             Body::Set(left, operator, right) => {
-                combined(self.distribution(left, outer)?, *operator, self.distribution(right, outer)?)?
+                let both = combined(self.distribution(left, outer)?, *operator, self.distribution(right, outer)?)?;
+                if matches!(both, Distribution::Sharded(_)) && self.scope(&**left) != self.scope(&**right) {
+                    return Err("it combines numbered tables with tables that are not in their tableGroup");
+                }
+                both
             }
             Body::Values(rows) => self.check_subqueries(rows, outer).map(|()| Distribution::Replicated)?,
         };
@@ -162,7 +166,9 @@ impl Context<'_> {
             (Source::Table { sample, .. }, Home::Sharded(columns)) => {
                 let key = |(at, rule): &(usize, String)| {
                     let column = &relation.columns[*at];
-                    let rule = format!("{rule} {}", column.class().unwrap_or_default());
+                    // Rows with equal keys are on one shard only among tables that are split into the same shards.
+                    let scope = relation.table.map(|table| &table.scope);
+                    let rule = format!("{rule} {} {scope:?}", column.class().unwrap_or_default());
                     DistributionKey { value: *at, rule, not_null: column.not_null }
                 };
                 self.check_subqueries(sample, &[])?;

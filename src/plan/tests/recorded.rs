@@ -13,6 +13,7 @@ fn shown(dialect: Dialect, template: &Sql) -> String {
         Piece::Param(index) => Some(format!("${}", index + 1)),
         Piece::Scalar(index) => Some(format!("<scalar {}>", index + 1)),
         Piece::Rows(index) => Some(format!("<fragment {}>", index + 1)),
+        Piece::Shard => Some("<shard>".to_owned()),
         Piece::Total => Some("<total>".to_owned()),
         Piece::TypeOf { .. } => Some("<its type>".to_owned()),
         Piece::Text(_) | Piece::Table(_) | Piece::Value(_) => None,

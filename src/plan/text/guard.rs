@@ -52,7 +52,11 @@ fn writing(before: &Lexeme, rest: &[Lexeme]) -> Option<&'static str> {
         Token::Word(word) if is_call => {
             let name = word.value.to_ascii_lowercase();
             let locks = name.starts_with("pg_advisory") || name.starts_with("pg_try_advisory") || name == "get_lock";
-            (locks && !name.contains("unlock")).then_some("an advisory lock")
+            // Users who share a role could otherwise stop each other's statements.
+            let signals = ["pg_cancel_backend", "pg_terminate_backend"].contains(&name.as_str());
+            (locks && !name.contains("unlock"))
+                .then_some("an advisory lock")
+                .or(signals.then_some("stopping another session"))
         }
         _ if before.token == Token::Period || before.keyword() == Keyword::AS => None,
         _ => match rest[0].keyword() {

@@ -6,6 +6,7 @@ mod clock;
 mod guard;
 mod lists;
 mod options;
+mod stand_ins;
 mod window;
 
 use std::collections::HashSet;

@@ -5,6 +5,8 @@ use crate::sql::{Table, TableColumn};
 /// The class of every integer type.
 pub const INTEGERS: &str = "integer";
 
+pub const SHARD_COLUMN: &str = "_shard";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RelationId(pub usize);
 
@@ -60,6 +62,8 @@ pub enum Label {
     Position(usize),
     /// The engine's name for a column of VALUES.
     Listed(usize),
+    /// The hidden column of a sharded table that has the name of each row's shard.
+    Shard,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -132,6 +136,22 @@ impl Column {
         };
         let ty = ColumnType { name: type_name.clone(), collation: collation.clone(), class, is_domain: *is_domain };
         Self { ty: Some(ty), not_null: *not_null, hidden: *hidden, ..Self::named(name.clone()) }
+    }
+
+    pub fn shard() -> Self {
+        let ty = ColumnType {
+            name: "text".to_owned(),
+            collation: String::new(),
+            class: "text of a shard".to_owned(),
+            is_domain: false,
+        };
+        Self {
+            name: Some(SHARD_COLUMN.to_owned()),
+            ty: Some(ty),
+            not_null: true,
+            hidden: true,
+            ..Self::labelled(Label::Shard)
+        }
     }
 
     pub fn class(&self) -> Option<&str> {

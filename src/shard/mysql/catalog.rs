@@ -6,12 +6,13 @@ use sqlparser::tokenizer::Token;
 use super::{Link, failure};
 use crate::Result;
 use crate::row::{Batch, Value};
-use crate::shard::Server;
+use crate::shard::Greeting;
 use crate::sql::{
-    Catalog, Dialect, Function, Lexeme, Name, Names, Statement, Table, TableColumn, TableKind, Volatility, lex,
+    Catalog, Dialect, Function, Identity, Lexeme, Name, Names, Statement, Table, TableColumn, TableKind, Volatility,
+    lex,
 };
 
-const SYSTEM_SCHEMAS: [&str; 4] = ["information_schema", "performance_schema", "mysql", "sys"];
+pub(super) const SYSTEM_SCHEMAS: [&str; 4] = ["information_schema", "performance_schema", "mysql", "sys"];
 
 const AGGREGATES: [&str; 20] = [
     "avg",
@@ -65,14 +66,16 @@ const SERVER_STATE: [&str; 12] = [
     "default",
 ];
 
-const HOME_AND_DIVISION: &str =
-    "SELECT DATABASE(), CASE WHEN LENGTH(TRIM(TRAILING '0' FROM CAST(1 / 3 AS DECIMAL(65, 30))))
-    = 2 + @@div_precision_increment THEN CAST(@@div_precision_increment AS SIGNED) END";
+/// `UUID_SHORT` holds the second at which the server started. A server's own id is copied with a backup.
+const SERVER_FACTS: &str = "SELECT DATABASE(), CASE WHEN LENGTH(TRIM(TRAILING '0' FROM CAST(1 / 3 AS DECIMAL(65, 30))))
+    = 2 + @@div_precision_increment THEN CAST(@@div_precision_increment AS SIGNED) END,
+    CONCAT_WS(' ', @@hostname, @@port, @@datadir, UUID_SHORT() >> 24)";
 
 pub(super) async fn read(link: &mut Link, names: &Names) -> Result<Catalog> {
-    let server = link.query(&Statement::new(HOME_AND_DIVISION, [])).await?;
+    let server = link.query(&Statement::new(SERVER_FACTS, [])).await?;
     let (home, digits) = (server.row(0).string(0), server.row(0).get(1).integer().map(i64::unsigned_abs));
     let mut catalog = Catalog { mariadb: link.is_mariadb, rounded_quotient_digits: digits, ..Catalog::default() };
+    catalog.identity = Some(Identity { instance: server.row(0).string(2), path: home.clone(), role: String::new() });
     for name in &names.tables {
         catalog.tables.extend(table(link, name, &home).await?.map(|table| (name.clone(), table)));
     }
@@ -177,7 +180,7 @@ async fn table(link: &mut Link, wanted: &Name, home: &str) -> Result<Option<Tabl
 }
 
 /// Takes the database off the names of tables, columns and functions. A table or an alias may have the same name.
-fn without_database(definition: &str, home: &str) -> String {
+pub(super) fn without_database(definition: &str, home: &str) -> String {
     let (Ok(lexemes), own) = (lex(Dialect::MySql, definition), Dialect::MySql.quote(home)) else {
         return definition.to_owned();
     };
@@ -244,17 +247,30 @@ pub(super) async fn unqualified_table(link: &mut Link, statement: &Statement) ->
 
 /// Statements that show the tables' definitions, each after a semicolon.
 pub(super) fn definitions(names: &Names) -> String {
-    let own = names.tables.iter().filter(|name| name.schema.is_none());
-    own.map(|name| format!("; SHOW CREATE TABLE {}", Dialect::MySql.quote(&name.name))).collect()
+    let own = names.tables.iter().filter(|name| name.schema.is_none()).chain(&names.members);
+    let shown = own.map(|name| format!("; SHOW CREATE TABLE {}", Dialect::MySql.quote_name(name)));
+    shown
+        .chain(super::members::queries(&names.search).into_iter().flatten().map(|query| format!("; {query}")))
+        .collect()
 }
 
 pub(super) fn fingerprint(results: &[Batch]) -> String {
-    let definitions: Vec<String> = results.iter().flat_map(Batch::rows).map(|row| row.string(1)).collect();
-    let words = definitions.iter().flat_map(|text| text.split_inclusive(' '));
-    words.filter(|word| !word.starts_with("AUTO_INCREMENT=")).collect()
+    digest(results.iter().flat_map(Batch::rows).map(|row| format!("{} {}\n", row.string(0), row.string(1))))
 }
 
-pub(super) async fn server(link: &mut Link) -> Result<Server> {
+/// Of definitions, without what an insert changes in them.
+pub(super) fn digest(definitions: impl Iterator<Item = String>) -> String {
+    let mut digest = ring::digest::Context::new(&ring::digest::SHA256);
+    for definition in definitions {
+        definition
+            .split_inclusive(' ')
+            .filter(|word| !word.starts_with("AUTO_INCREMENT="))
+            .for_each(|word| digest.update(word.as_bytes()));
+    }
+    hex::encode(digest.finish())
+}
+
+pub(super) async fn greeting(link: &mut Link) -> Result<Greeting> {
     let text = "SELECT VERSION(), @@collation_database; SHOW GRANTS;
         SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE() ORDER BY 1";
     let results = link.script(text.to_owned()).await?;
@@ -264,7 +280,7 @@ pub(super) async fn server(link: &mut Link) -> Result<Server> {
             .split_once(" ON *.*")
             .is_some_and(|(rights, _)| ["ALL", "FILE", "SUPER"].iter().any(|right| rights.contains(right)))
     };
-    Ok(Server {
+    Ok(Greeting {
         version: texts(0).collect(),
         collation: results[0].row(0).string(1),
         privilege: texts(1).any(is_wide).then(|| "has the FILE or SUPER privilege".to_owned()),

@@ -1,12 +1,14 @@
 //! Connects to MySQL or MariaDB, and gives the session the settings that Riffle's statements rely on.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use mysql_async::{ClientIdentity, Conn, DriverError, Opts, OptsBuilder, SslOpts};
 
 use super::{Link, failure};
 use crate::error::fail;
 use crate::settings::keys;
-use crate::shard::{Connection, Engine, address};
+use crate::shard::{Connection, Engine, Login, address};
 use crate::tls;
 use crate::{ErrorKind, Result, Settings};
 
@@ -86,6 +88,11 @@ impl MySql {
 
 #[async_trait]
 impl Engine for MySql {
+    fn with_login(&self, login: &Login) -> Option<Arc<dyn Engine>> {
+        let opts = OptsBuilder::from_opts(self.opts.clone()).user(Some(&login.role)).pass(Some(&login.password));
+        Some(Arc::new(Self { opts: opts.into(), may_skip_tls: self.may_skip_tls }))
+    }
+
     async fn connect(&self) -> Result<Box<dyn Connection>> {
         let mut opts = self.opts.clone();
         let conn = match Conn::new(opts.clone()).await {

@@ -2,6 +2,8 @@
 
 mod catalog;
 mod connect;
+mod members;
+mod position;
 mod stage;
 mod types;
 
@@ -15,9 +17,9 @@ use futures::future::BoxFuture;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts, Params, Row};
 
-use super::{Connection, LOCK_NOT_AVAILABLE, Opening, Outlet, Server, Stamp};
+use super::{Connection, Greeting, LOCK_NOT_AVAILABLE, Opening, Outlet, Position, SNAPSHOT_LOST, Stamp};
 use crate::row::Batch;
-use crate::sql::{Access, Bound, Catalog, Description, Name, Names, Stage, Statement, Type};
+use crate::sql::{Access, Bound, Catalog, Description, Dialect, Listing, Name, Names, Search, Stage, Statement, Type};
 use crate::{Error, ErrorKind, Result};
 
 struct Link {
@@ -78,6 +80,10 @@ impl Link {
 #[async_trait]
 impl Connection for Link {
     async fn begin(&mut self, opening: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>> {
+        // Temporary tables go into the current database.
+        if let Some(home) = &opening.home {
+            self.enter(home).await?;
+        }
         for stage in &opening.stages {
             stage::create(self, stage).await?;
         }
@@ -146,12 +152,28 @@ impl Connection for Link {
         catalog::unqualified_table(self, statement).await.map(Vec::from_iter)
     }
 
+    async fn enter(&mut self, schema: &str) -> Result<()> {
+        self.script(format!("USE {}", Dialect::MySql.quote(schema))).await.map(drop)
+    }
+
+    async fn list(&mut self, search: &Search) -> Result<Listing> {
+        members::list(self, search).await
+    }
+
+    async fn signatures(&mut self, tables: &[Name]) -> Result<Vec<Option<String>>> {
+        members::signatures(self, tables).await
+    }
+
+    async fn position(&mut self, as_replica: bool) -> Result<Position> {
+        position::read(self, as_replica).await
+    }
+
     async fn stage(&mut self, stage: &Stage, rows: Arc<Vec<Batch>>) -> Result<()> {
         stage::fill(self, stage, &rows).await
     }
 
-    async fn server(&mut self) -> Result<Server> {
-        catalog::server(self).await
+    async fn greeting(&mut self) -> Result<Greeting> {
+        catalog::greeting(self).await
     }
 
     /// Only temporary tables were written, and committing them is quicker than rolling them back.
@@ -203,6 +225,7 @@ fn failure(error: mysql_async::Error) -> Error {
         1792 => ErrorKind::NotReadOnly,
         1044 | 1142 | 1143 | 1227 | 1370 => ErrorKind::Forbidden,
         1205 => return ErrorKind::Timeout.error(refusal.message).with_sqlstate(LOCK_NOT_AVAILABLE),
+        1412 => return ErrorKind::Execution.error(refusal.message).with_sqlstate(SNAPSHOT_LOST),
         1969 | 3024 => ErrorKind::Timeout,
         1053 | 1927 | 4031 => ErrorKind::Unavailable,
         _ if ["21", "22", "23", "42"].iter().any(|class| refusal.state.starts_with(class)) => ErrorKind::Invalid,

@@ -12,11 +12,11 @@ use percent_encoding::percent_decode_str;
 use reply::Table;
 use url::Url;
 
-use super::{Connection, Engine, Opening, Outlet, Server, Stamp};
+use super::{Connection, Engine, Greeting, Opening, Outlet, Stamp};
 use crate::error::fail;
 use crate::row::{Batch, Compare};
 use crate::settings::keys;
-use crate::sql::{Access, Catalog, Description, Name, Names, Sorting, Stage, Statement, Type};
+use crate::sql::{Access, Catalog, Description, Listing, Name, Names, Search, Sorting, Stage, Statement, Type};
 use crate::tls::{self, Verify};
 use crate::{Error, ErrorKind, Result, Settings};
 
@@ -148,14 +148,22 @@ impl Connection for Pinot {
         fail!(Unsupported, "Pinot does not say which tables a query reads")
     }
 
+    async fn list(&mut self, _: &Search) -> Result<Listing> {
+        Ok(Listing::default())
+    }
+
+    async fn signatures(&mut self, tables: &[Name]) -> Result<Vec<Option<String>>> {
+        Ok(vec![None; tables.len()])
+    }
+
     async fn stage(&mut self, _: &Stage, _: Arc<Vec<Batch>>) -> Result<()> {
         fail!(Unsupported, "rows cannot be sent to Pinot")
     }
 
     /// Only the controller lists tables.
-    async fn server(&mut self) -> Result<Server> {
+    async fn greeting(&mut self) -> Result<Greeting> {
         self.post("SELECT 1").await?;
-        Ok(Server { version: "Apache Pinot".to_owned(), ..Server::default() })
+        Ok(Greeting { version: "Apache Pinot".to_owned(), ..Greeting::default() })
     }
 
     async fn end(&mut self) -> Result<()> {

@@ -4,15 +4,19 @@ use serde::Deserialize;
 
 use super::{Link, quoted};
 use crate::row::{Cell, Row};
-use crate::shard::Server;
+use crate::shard::Greeting;
 use crate::sql::{
-    Catalog, Function, Guard, Name, Names, Policy, Statement, Table, TableColumn, TableKind, Volatility, array_literal,
+    Catalog, Function, Guard, Identity, Name, Names, Policy, Statement, Table, TableColumn, TableKind, Volatility,
+    array_literal,
 };
 use crate::{ErrorKind, Result};
 
 const DEFAULT_COLLATION: &str =
     "(SELECT coalesce(to_jsonb(d) ->> 'daticulocale', to_jsonb(d) ->> 'datlocale', d.datcollate::text)
     FROM pg_database d WHERE d.datname = current_database())";
+
+const IDENTITY: &str = "SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || current_database(),
+    current_schemas(false)::text, current_user::text";
 
 /// A transaction's share of the server's lock table, by default. A query may need only a few of a table's partitions.
 const MOST_LOCKED_CHILDREN: i64 = 64;
@@ -112,12 +116,15 @@ pub(super) async fn read(link: &Link, names: &Names) -> Result<Catalog> {
         let params = vec![array_literal(names.iter().map(|name| Cell::Text(name.as_bytes())))];
         link.query(&Statement { text, params, ..Statement::default() }).await
     };
-    let (hooks, tables, functions) = tokio::try_join!(
+    let identity = Statement::new(IDENTITY, []);
+    let (identity, hooks, tables, functions) = tokio::try_join!(
+        link.query(&identity),
         super::hooks::read(link),
         ask(TABLES.replace("{default}", DEFAULT_COLLATION), wanted.iter().map(|name| quoted(name)).collect()),
         ask(FUNCTIONS.to_owned(), names.functions.iter().cloned().collect())
     )?;
-    let mut catalog = Catalog { hooks, ..Catalog::default() };
+    let [instance, path, role] = [0, 1, 2].map(|at| identity.row(0).string(at));
+    let mut catalog = Catalog { hooks, identity: Some(Identity { instance, path, role }), ..Catalog::default() };
     for row in tables.rows() {
         catalog.tables.insert(wanted[row.get(0).integer().unwrap_or(1) as usize - 1].clone(), table(row)?);
     }
@@ -184,6 +191,8 @@ fn table(row: Row<'_>) -> Result<Table> {
         is_deep: is_view || row.flag(10) || row.flag(17),
         policies,
         columns_differ: false,
+        scope: Default::default(),
+        is_shared: false,
         is_sealed: is_view && !(may_read && row.flag(14)),
         kind,
         columns: parsed::<Vec<_>>(row, 7)?.into_iter().map(column).collect(),
@@ -212,7 +221,7 @@ fn volatility(name: &str, declared: &str, is_built_in: bool, is_from_extension: 
     }
 }
 
-pub(super) async fn server(link: &Link) -> Result<Server> {
+pub(super) async fn greeting(link: &Link) -> Result<Greeting> {
     let text = format!(
         "SELECT current_setting('server_version'),
             concat_ws(' ', {DEFAULT_COLLATION}, (SELECT to_jsonb(d) ->> 'datcollversion' FROM pg_database d WHERE datname = current_database())),
@@ -228,7 +237,7 @@ pub(super) async fn server(link: &Link) -> Result<Server> {
     );
     let found = link.query(&Statement::new(text, [])).await?;
     let row = found.row(0);
-    Ok(Server {
+    Ok(Greeting {
         version: row.string(0),
         collation: row.string(1),
         privilege: row.get(2).string(),

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Link, WATCH_CLIENT, failure, types};
 use crate::error::fail;
 use crate::settings::keys;
-use crate::shard::{Connection, Engine, address};
+use crate::shard::{Connection, Engine, Login, address};
 use crate::tls::{self, Verify};
 use crate::{ErrorKind, Result, Settings};
 
@@ -53,6 +53,14 @@ impl Postgres {
 
 #[async_trait]
 impl Engine for Postgres {
+    fn with_login(&self, login: &Login) -> Option<Arc<dyn Engine>> {
+        let mut config = self.config.clone();
+        // With no database in the URL, it is the one named after the URL's own role.
+        let database = config.get_dbname().or(config.get_user()).unwrap_or(&login.role).to_owned();
+        config.dbname(database).user(&login.role).password(&login.password);
+        Some(Arc::new(Self { config, tls: self.tls.clone(), known_types: self.known_types.clone() }))
+    }
+
     async fn connect(&self) -> Result<Box<dyn Connection>> {
         let refused = |error| ErrorKind::Unavailable.error(failure(error));
         let (client, driver) = self.config.connect(self.tls.clone()).await.map_err(refused)?;
@@ -66,6 +74,7 @@ impl Engine for Postgres {
             known_types: self.known_types.clone(),
             has_named_statements: false,
             can_watch_client,
+            path: None,
             _driver: driver,
         }))
     }

@@ -6,7 +6,7 @@
 use postgres_protocol::escape::escape_literal;
 
 use super::quoted;
-use crate::sql::Names;
+use crate::sql::{Name, Names};
 
 const CATALOGS: [(&str, &str); 5] = [
     ("pg_class", "oid"),
@@ -40,9 +40,20 @@ const HOOKS: &str =
 
 /// An expression over the ids of the transactions that last wrote the names' catalog rows.
 pub(super) fn expression(names: &Names) -> String {
-    let tables: Vec<String> =
-        names.tables.iter().map(|name| format!("to_regclass({})::oid", escape_literal(&quoted(name)))).collect();
-    let tables = format!("ARRAY[{}]::oid[]", tables.join(", "));
+    let literals =
+        |names: &mut dyn Iterator<Item = &Name>| names.map(|name| escape_literal(&quoted(name))).collect::<Vec<_>>();
+    let own: Vec<String> =
+        literals(&mut names.tables.iter()).iter().map(|name| format!("to_regclass({name})::oid")).collect();
+    let mut tables = format!("ARRAY[{}]::oid[]", own.join(", "));
+    let mut with = String::new();
+    // There may be thousands of these, so they are written and looked up once.
+    if !names.members.is_empty() {
+        let members = literals(&mut names.members.iter()).join(", ");
+        with = format!(
+            "WITH watched AS (SELECT {tables} || ARRAY(SELECT to_regclass(name)::oid FROM unnest(ARRAY[{members}]) name) AS ids) "
+        );
+        tables = "(SELECT ids FROM watched)::oid[]".to_owned();
+    }
     let mut parts: Vec<String> = CATALOGS
         .iter()
         .map(|(catalog, key)| format!("SELECT xmin FROM {catalog} WHERE {key} = ANY ({tables})"))
@@ -52,10 +63,13 @@ pub(super) fn expression(names: &Names) -> String {
         parts.push(format!("SELECT xmin FROM pg_proc WHERE proname IN ({})", functions.join(", ")));
     }
     parts.push(HOOKS.to_owned());
+    parts.extend(
+        super::members::sources(&names.search).into_iter().flatten().map(|source| format!("SELECT xmin {source}")),
+    );
     parts.extend(names.is_deep.then(|| format!("SELECT xmin FROM pg_policy WHERE polrelid = ANY ({tables})")));
     parts.extend(names.is_deep.then(|| BENEATH.replace("{tables}", &tables)));
     format!(
-        "(SELECT concat(count(*), ' ', sum(xmin::text::int8), {tables}) FROM ({}) written)",
+        "({with}SELECT concat(count(*), ' ', sum(xmin::text::int8), md5({tables}::text)) FROM ({}) written)",
         parts.join(" UNION ALL ")
     )
 }

@@ -9,6 +9,7 @@ mod explain;
 mod fingerprint;
 mod hooks;
 mod locks;
+mod members;
 mod types;
 
 use std::fmt::Write;
@@ -26,10 +27,10 @@ use tokio_postgres::{Client, RowStream, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Connection, LOCK_NOT_AVAILABLE, Opening, Outlet, Server, Stamp};
+use super::{Connection, Greeting, LOCK_NOT_AVAILABLE, Opening, Outlet, Position, SNAPSHOT_LOST, Stamp};
 use crate::error::fail;
 use crate::row::{Batch, Value};
-use crate::sql::{Access, Bound, Catalog, Description, Dialect, Name, Names, Stage, Statement, Type};
+use crate::sql::{Access, Bound, Catalog, Description, Dialect, Listing, Name, Names, Search, Stage, Statement, Type};
 use crate::{Error, ErrorKind, Result};
 
 /// Text forms must read back as the same value, UNION ALL must keep its branches' order, and compiling a probe costs
@@ -49,6 +50,8 @@ struct Link {
     /// The driver has prepared statements of its own, which a pooler would not keep for it.
     has_named_statements: bool,
     can_watch_client: bool,
+    /// The search path of this transaction, once it is known, without any home.
+    path: Option<String>,
     _driver: AbortOnDropHandle<()>,
 }
 
@@ -87,6 +90,13 @@ impl Connection for Link {
         for (name, value) in opening.settings.iter() {
             let _ = write!(text, "; SELECT set_config({}, {}, true)", escape_literal(name), escape_literal(value));
         }
+        self.path = None;
+        text.extend(
+            opening
+                .home
+                .as_ref()
+                .map(|home| format!("; {}", members::entering(home, "current_setting('search_path')"))),
+        );
         let fingerprint = opening.watched.as_deref().map_or_else(|| "NULL".to_owned(), fingerprint::expression);
         // A standby's snapshot does not name exactly what it sees, and a Citus node's says nothing of the other nodes.
         let _ = write!(
@@ -160,6 +170,36 @@ impl Connection for Link {
         locks::tables_read(self, statement).await
     }
 
+    async fn enter(&mut self, schema: &str) -> Result<()> {
+        members::enter(self, schema).await
+    }
+
+    async fn list(&mut self, search: &Search) -> Result<Listing> {
+        members::list(self, search).await
+    }
+
+    async fn signatures(&mut self, tables: &[Name]) -> Result<Vec<Option<String>>> {
+        members::signatures(self, tables).await
+    }
+
+    async fn position(&mut self, as_replica: bool) -> Result<Position> {
+        let lsn = if as_replica {
+            "pg_last_wal_replay_lsn()"
+        } else {
+            "CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_lsn() END"
+        };
+        let text = format!(
+            "SELECT system_identifier || ' ' || current_database(), pg_is_in_recovery(), ({lsn} - '0/0')::int8 FROM pg_control_system()"
+        );
+        let found = self.query(&Statement::new(text, [])).await?;
+        let progress = found.row(0).get(2).integer().map(|bytes| (String::new(), bytes.unsigned_abs()));
+        Ok(Position {
+            identity: found.row(0).string(0),
+            is_replica: found.row(0).flag(1),
+            progress: progress.into_iter().collect(),
+        })
+    }
+
     /// The rows travel with the statement. They have no index, so a nested loop over them would be quadratic.
     async fn stage(&mut self, _: &Stage, _: Arc<Vec<Batch>>) -> Result<()> {
         self.client.batch_execute("SET LOCAL enable_nestloop = off").await.map_err(failure)
@@ -169,8 +209,8 @@ impl Connection for Link {
         self.client.batch_execute("SET LOCAL enable_nestloop = DEFAULT").await.map_err(failure)
     }
 
-    async fn server(&mut self) -> Result<Server> {
-        catalog::server(self).await
+    async fn greeting(&mut self) -> Result<Greeting> {
+        catalog::greeting(self).await
     }
 
     async fn end(&mut self) -> Result<()> {
@@ -192,7 +232,7 @@ impl Connection for Link {
 }
 
 fn quoted(name: &Name) -> String {
-    name.schema.iter().chain([&name.name]).map(|part| Dialect::Postgres.quote(part)).collect::<Vec<_>>().join(".")
+    Dialect::Postgres.quote_name(name)
 }
 
 /// A value of whatever type the statement expects.
@@ -232,7 +272,8 @@ fn failure(error: tokio_postgres::Error) -> Error {
         let kind = if is_lost { ErrorKind::Unavailable } else { ErrorKind::Execution };
         return kind.error(cause.map_or_else(|| error.to_string(), |cause| format!("{error}: {cause}")));
     };
-    let code = refusal.code().code();
+    // On a standby, a deadlock is with recovery.
+    let code = if refusal.code().code() == "40P01" { SNAPSHOT_LOST } else { refusal.code().code() };
     let kind = match code {
         "42601" => ErrorKind::Syntax,
         "42P01" | "3F000" => ErrorKind::UnknownTable,

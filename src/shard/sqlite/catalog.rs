@@ -6,7 +6,7 @@ use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use super::{failure, query};
 use crate::Result;
 use crate::row::{Batch, Value};
-use crate::shard::Server;
+use crate::shard::Greeting;
 use crate::sql::{Catalog, Function, Name, Names, Statement, Table, TableColumn, TableKind, Volatility, affinity};
 
 const ROWID_NAMES: [&str; 3] = ["_rowid_", "rowid", "oid"];
@@ -144,8 +144,8 @@ pub(super) fn tables_read(database: &mut Database, text: &str, shadowed: &[Name]
     Ok(tables)
 }
 
-pub(super) fn server(database: &Database) -> Result<Server> {
+pub(super) fn greeting(database: &Database) -> Result<Greeting> {
     let text = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type <> 'shadow' AND name NOT GLOB 'sqlite_*' ORDER BY 1";
     let tables = query(database, &Statement::new(text, []))?.rows().map(|row| row.string(0)).collect();
-    Ok(Server { version: rusqlite::version().to_owned(), collation: "BINARY".to_owned(), privilege: None, tables })
+    Ok(Greeting { version: rusqlite::version().to_owned(), collation: "BINARY".to_owned(), privilege: None, tables })
 }

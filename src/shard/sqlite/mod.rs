@@ -1,8 +1,9 @@
-//! SQLite files, opened read-only. Each connection has a thread of its own, because a stream blocks it for long.
+//! SQLite files, opened read-only.
 
 mod catalog;
 mod file;
 mod math;
+mod threads;
 mod types;
 
 use std::sync::Arc;
@@ -11,22 +12,23 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use async_trait::async_trait;
 use file::{File, Identity};
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, LocalBoxFuture};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection as Database, ErrorCode, params_from_iter};
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
-use super::{Connection, Engine, Opening, Outlet, Server, Stamp};
+use super::{Connection, Engine, Greeting, Opening, Outlet, Stamp};
 use crate::error::fail;
 use crate::row::{Batch, Cell};
-use crate::sql::{Access, Bound, Catalog, Description, Name, Names, Stage, Statement, Type, column_name};
+use crate::sql::{
+    Access, Bound, Catalog, Description, Listing, Name, Names, Search, Stage, Statement, Type, column_name,
+};
 use crate::{Error, ErrorKind, Result};
 
-/// SQLite recurses over expressions, up to its own depth limit.
-const STACK_BYTES: usize = 16 << 20;
 const STEPS_BETWEEN_CHECKS: i32 = 10_000;
 
-type Task = Box<dyn FnOnce(&mut Database) + Send>;
+/// It may wait for its reader, and its thread then serves other connections.
+type Task = Box<dyn for<'d> FnOnce(&'d mut Database) -> LocalBoxFuture<'d, ()> + Send>;
 
 pub(super) struct Sqlite(Arc<File>);
 
@@ -45,11 +47,14 @@ impl Engine for Sqlite {
         database.progress_handler(STEPS_BETWEEN_CHECKS, Some(move || is_stopped.load(Relaxed))).map_err(failure)?;
         types::add_digest_function(&mut database).map_err(failure)?;
         math::add_functions(&database).map_err(failure)?;
-        let (tasks, queue) = std::sync::mpsc::channel::<Task>();
-        let thread = std::thread::Builder::new().name("riffle-sqlite".into()).stack_size(STACK_BYTES);
-        thread
-            .spawn(move || queue.iter().for_each(|task| task(&mut database)))
-            .map_err(|e| ErrorKind::Unavailable.error(e))?;
+        let (tasks, mut queue) = mpsc::unbounded_channel::<Task>();
+        threads::run(move || {
+            Box::pin(async move {
+                while let Some(task) = queue.recv().await {
+                    task(&mut database).await;
+                }
+            })
+        })?;
         Ok(Box::new(Link { file: self.0.clone(), identity, tasks, stopped }))
     }
 }
@@ -57,7 +62,7 @@ impl Engine for Sqlite {
 struct Link {
     file: Arc<File>,
     identity: Identity,
-    tasks: std::sync::mpsc::Sender<Task>,
+    tasks: mpsc::UnboundedSender<Task>,
     stopped: Arc<AtomicBool>,
 }
 
@@ -66,8 +71,15 @@ impl Link {
         &self,
         work: impl FnOnce(&mut Database) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.with_async(|database| Box::pin(std::future::ready(work(database)))).await
+    }
+
+    async fn with_async<T: Send + 'static>(
+        &self,
+        work: impl for<'d> FnOnce(&'d mut Database) -> LocalBoxFuture<'d, Result<T>> + Send + 'static,
+    ) -> Result<T> {
         let (reply, replied) = oneshot::channel();
-        let _ = self.tasks.send(Box::new(|database| drop(reply.send(work(database)))));
+        let _ = self.tasks.send(Box::new(|database| Box::pin(async move { drop(reply.send(work(database).await)) })));
         replied.await.map_err(|_| ErrorKind::Unavailable.error("its thread has stopped"))?
     }
 }
@@ -96,12 +108,14 @@ impl Connection for Link {
     }
 
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
-        self.with(move |database| {
-            let mut rest = read(database, &statement, |batch| outlet.send_blocking(batch))?;
-            if !rest.is_empty() {
-                outlet.send_blocking(&mut rest);
-            }
-            Ok(())
+        self.with_async(move |database| {
+            Box::pin(async move {
+                let mut rest = read(database, &statement, async |batch| outlet.send(batch).await).await?;
+                if !rest.is_empty() {
+                    outlet.send(&mut rest).await;
+                }
+                Ok(())
+            })
         })
         .await
     }
@@ -143,6 +157,25 @@ impl Connection for Link {
         self.with(move |database| catalog::tables_read(database, &text, &shadowed)).await
     }
 
+    async fn list(&mut self, search: &Search) -> Result<Listing> {
+        let (text, prefixes) = (
+            "SELECT lower(name) FROM sqlite_schema WHERE type IN ('table', 'view') ORDER BY 1",
+            search.prefixes.clone(),
+        );
+        let found = self.with(move |database| query(database, &Statement::new(text, []))).await?;
+        let names =
+            found.rows().map(|row| row.string(0)).filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)));
+        Ok(Listing { schemas: Vec::new(), tables: names.map(|name| Name { schema: None, name }).collect() })
+    }
+
+    async fn signatures(&mut self, tables: &[Name]) -> Result<Vec<Option<String>>> {
+        let text = "SELECT lower(tbl_name), group_concat(replace(sql, tbl_name, ''), ';' ORDER BY sql) FROM sqlite_schema GROUP BY 1";
+        let found = self.with(move |database| query(database, &Statement::new(text, []))).await?;
+        let known: std::collections::HashMap<String, String> =
+            found.rows().map(|row| (row.string(0), row.string(1))).collect();
+        Ok(tables.iter().map(|table| known.get(&table.name).cloned()).collect())
+    }
+
     /// The temporary database is writable, and the rollback empties it.
     async fn stage(&mut self, stage: &Stage, rows: Arc<Vec<Batch>>) -> Result<()> {
         let Stage { name, types, indexed, .. } = stage.clone();
@@ -163,8 +196,8 @@ impl Connection for Link {
         self.with(move |database| fill(database).map_err(failure)).await
     }
 
-    async fn server(&mut self) -> Result<Server> {
-        self.with(|database| catalog::server(database)).await
+    async fn greeting(&mut self) -> Result<Greeting> {
+        self.with(|database| catalog::greeting(database)).await
     }
 
     async fn end(&mut self) -> Result<()> {
@@ -188,11 +221,15 @@ fn fingerprint(database: &Database, identity: Identity) -> Result<String> {
 }
 
 fn query(database: &Database, statement: &Statement) -> Result<Batch> {
-    read(database, statement, |_| true)
+    read(database, statement, async |_| true).now_or_never().expect("it has nobody to wait for")
 }
 
 /// Offers each full batch to `hand_on`, and stops if that gives false. Returns the rows that were not taken.
-fn read(database: &Database, statement: &Statement, mut hand_on: impl FnMut(&mut Batch) -> bool) -> Result<Batch> {
+async fn read(
+    database: &Database,
+    statement: &Statement,
+    mut hand_on: impl AsyncFnMut(&mut Batch) -> bool,
+) -> Result<Batch> {
     let mut prepared = database.prepare_cached(&statement.text).map_err(failure)?;
     if !prepared.readonly() {
         fail!(NotReadOnly, "the statement writes, and Riffle only reads");
@@ -207,7 +244,7 @@ fn read(database: &Database, statement: &Statement, mut hand_on: impl FnMut(&mut
         }
         passed = 0;
         batch.push_row((0..width).map(|column| cell(row.get_ref_unwrap(column))));
-        if batch.is_full() && !hand_on(&mut batch) {
+        if batch.is_full() && !hand_on(&mut batch).await {
             break;
         }
     }
