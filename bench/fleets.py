@@ -86,7 +86,13 @@ def measure(fleet: Fleet, offset: int, limits: Limits) -> dict[str, Figure]:
             yield partial(ask, page_sql(skipped)), fleet.whole.run(page_sql(skipped))
 
     branches = (f"(SELECT * FROM tenant_{n}.orders {ORDER})" for n in range(0, fleet.tenants, SERVERS))
-    union = partial(fleet.servers[0].run, f"{' UNION ALL '.join(branches)} {ORDER}")
+    union_sql = f"{' UNION ALL '.join(branches)} {ORDER}"
+
+    def unions() -> Iterator[Trial]:
+        """Each has its own text, or the driver would keep its plan."""
+        expected = fleet.servers[0].run(union_sql)
+        return ((partial(fleet.servers[0].run, f"{union_sql} -- {n}"), expected) for n in count())
+
     with Riffle.serve([f"{server.name}={server.url}" for server in fleet.servers], fleet.settings) as broker:
 
         def through_riffle(sql: str) -> Rows:
@@ -95,7 +101,7 @@ def measure(fleet: Fleet, offset: int, limits: Limits) -> dict[str, Figure]:
         through_riffle(page_sql(0))
         trials = {
             FIRST_PAGE: pages(through_riffle, 0, 0),
-            "One server's own UNION ALL": ((union, expected) for expected in [union()] * 99),
+            "One server's own UNION ALL": unions(),
             "Riffle, far jump": pages(through_riffle, offset, -(offset // 100)),
             "Riffle, next page by offset": pages(through_riffle, offset, PAGE_ROWS),
             "One unsharded table": pages(fleet.whole.run, offset, 0),

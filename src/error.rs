@@ -1,6 +1,7 @@
 //! The one error type, sorted by what the caller should do next.
 
 use std::fmt;
+use std::sync::Arc;
 
 /// The result of anything in Riffle that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -92,7 +93,7 @@ impl ErrorKind {
     }
 
     pub(crate) fn error(self, message: impl fmt::Display) -> Error {
-        Error { kind: self, message: message.to_string(), sqlstate: None }
+        Error { kind: self, message: message.to_string(), sqlstate: None, unreachable: None }
     }
 }
 
@@ -103,6 +104,8 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     sqlstate: Option<String>,
+    /// The server that could not be reached, if the others might do without it.
+    unreachable: Option<Arc<str>>,
 }
 
 impl Error {
@@ -119,6 +122,14 @@ impl Error {
     pub(crate) fn with_sqlstate(mut self, sqlstate: &str) -> Self {
         self.sqlstate = Some(sqlstate.to_owned());
         self
+    }
+
+    pub(crate) fn unreachable_server(&self) -> Option<&str> {
+        self.unreachable.as_deref()
+    }
+
+    pub(crate) fn with_unreachable_server(self, server: Option<Arc<str>>) -> Self {
+        Self { unreachable: server.filter(|_| self.kind == ErrorKind::Unavailable), ..self }
     }
 
     /// Puts the place where it happened before the message.

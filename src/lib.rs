@@ -35,6 +35,7 @@
 //! ```
 
 mod access;
+mod audit;
 mod broker;
 mod cli;
 mod error;

@@ -150,9 +150,12 @@ impl Agreement {
             .map(|own| own.name.clone())
             .filter(|own| definition(table, own) == definition(theirs, own))
             .collect();
+        let primary = table.primary_key().to_vec();
         table
             .unique_keys
             .retain(|key| theirs.unique_keys.contains(key) && key.iter().all(|column| alike.contains(column)));
+        table.has_primary_key &= primary == theirs.primary_key() && table.unique_keys.first() == Some(&primary);
+        table.foreign_keys.retain(|key| theirs.foreign_keys.contains(key));
         table.references.retain(|reference| theirs.references.contains(reference));
         table.steady &= theirs.steady;
         table.is_sealed |= theirs.is_sealed;

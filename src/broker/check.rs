@@ -26,17 +26,23 @@ pub(crate) enum Finding {
 }
 
 impl Broker {
-    fn plain_opening(&self) -> Opening {
+    pub(super) fn plain_opening(&self) -> Opening {
         Opening { timeout: self.settings().duration(keys::TIMEOUT), ..Opening::default() }
     }
 
-    /// The tables and views that queries can name, as the first server shows them to this user.
+    /// The tables and views that queries can name, as the first server that is up shows them to this user.
     pub(crate) async fn tables(&self, user: Option<&String>) -> Result<Vec<String>> {
         let route = self.route(None, user, std::time::Duration::ZERO)?;
-        Ok(self.greet(&route, &route.servers[0]).await?.tables)
+        let mut outcome = self.greet(&route, &route.servers[0]).await;
+        for server in &route.servers[1..] {
+            if outcome.as_ref().is_err_and(|error| error.kind().is_transient()) {
+                outcome = self.greet(&route, server).await;
+            }
+        }
+        Ok(outcome?.tables)
     }
 
-    async fn greet(&self, route: &Route, server: &Server) -> Result<Greeting> {
+    pub(super) async fn greet(&self, route: &Route, server: &Server) -> Result<Greeting> {
         let open = async || {
             Session::open(server.primary.side_permit(route.login.as_ref()).await, Arc::new(self.plain_opening()))
         };

@@ -4,29 +4,33 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 
+use super::attempt::Run;
 use super::gather::{Gathered, slices};
+use super::pull::check_matched;
 use super::range::{Found, Range, total_within};
-use super::run::Run;
 use super::sink::{Sink, pour};
 use crate::Result;
-use crate::plan::{Coordinator, Form, Scalar, Window};
-use crate::row::Cell;
+use crate::plan::{Coordinator, Form, Gather, Scalar, Window};
+use crate::row::{Batch, Cell};
 use crate::sql::Type;
 
 impl Run<'_> {
     pub async fn coordinate(&self, coordinator: &Coordinator, range: &Range, sink: &mut dyn Sink) -> Result<Found> {
         let (gather, reason) = (&coordinator.gather, self.prepared.plan.reason);
-        if gather.is_led() {
+        if let Some(lead) = &gather.lead {
+            if gather.is_pulled() || (range.rows.is_none() && lead.can_batch) {
+                return self.pull(coordinator, range, sink).await;
+            }
             let (rows, found) = self.gather(gather, range, reason).await?;
             self.stage(gather, &rows).await?;
-            self.read_answer(coordinator, &rows, Window::default(), None, sink).await?;
+            let read = self.read_answer(coordinator, &rows, Window::default(), None, sink).await?;
+            check_matched(lead, rows[0].iter().map(|batch| batch.len() as u64).sum(), read)?;
             return Ok(found);
         }
         let rows = self.gather_and_stage(gather, reason).await?;
         let (window, mut total) = (self.request.window, None);
         if range.with_total || range.counts_from_end() {
-            let counted = self.coordinating_session().fetch(coordinator.count(&self.inputs, &slices(&rows))).await?;
-            total = counted.row(0).get(0).integer().map(|count| total_within(window, count as u64));
+            total = Some(total_within(window, self.count_answer(coordinator, &rows).await?));
         }
         let span = range.span(window, total)?;
         let read = self.read_answer(coordinator, &rows, span.within(window), span.rows, sink).await?;
@@ -36,15 +40,28 @@ impl Run<'_> {
     /// Runs the subqueries whose values the rest of the plan needs.
     pub async fn scalars(&self, coordinator: &Coordinator) -> Result<Arc<[Scalar]>> {
         let rows = self.gather_and_stage(&coordinator.gather, "a subquery in a filter reads them").await?;
-        let (session, types) = (self.coordinating_session(), &coordinator.output_types);
-        let selection = (0..types.len()).map(|index| (index, Form::Carried)).collect();
-        let found =
-            session.fetch(coordinator.select(&self.inputs, &slices(&rows), &selection, Window::default())).await?;
-        if !coordinator.gather.stages(&self.inputs).is_empty() {
-            session.leave_stages().await?;
-        }
+        let (found, types) = (self.values(coordinator, &rows).await?, &coordinator.output_types);
         let scalar = |(ty, cell): (&Type, Cell<'_>)| Scalar { ty: ty.clone(), value: Some(cell.to_value()) };
         Ok(types.iter().zip(found.row(0).cells()).map(scalar).collect())
+    }
+
+    /// The whole of a short answer, in the form in which it can go back to the shards.
+    pub async fn values(&self, coordinator: &Coordinator, rows: &Gathered) -> Result<Batch> {
+        let selection = (0..coordinator.output_types.len()).map(|index| (index, Form::Carried)).collect();
+        let found = self
+            .coordinating_session()
+            .fetch(coordinator.select(&self.inputs, &slices(rows), &selection, Window::default()))
+            .await?;
+        self.leave_stages(&coordinator.gather).await.map(|()| found)
+    }
+
+    pub async fn leave_stages(&self, gather: &Gather) -> Result<()> {
+        if gather.stages(&self.inputs).is_empty() { Ok(()) } else { self.coordinating_session().leave_stages().await }
+    }
+
+    pub async fn count_answer(&self, coordinator: &Coordinator, rows: &Gathered) -> Result<u64> {
+        let counted = self.coordinating_session().fetch(coordinator.count(&self.inputs, &slices(rows))).await?;
+        Ok(counted.row(0).get(0).integer().unwrap_or(0) as u64)
     }
 
     /// Gives the sink the first `shown` rows of the window, and says how many rows were read.

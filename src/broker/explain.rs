@@ -83,7 +83,7 @@ impl Broker {
     }
 
     async fn explain_now(&self, request: &Request, range: &Range) -> Result<Explanation> {
-        let prepared = self.prepare_current(request).await?;
+        let (request, prepared) = &self.prepare_anywhere(request).await?;
         let (plan, inputs) = (&prepared.plan, prepared.inputs(request));
         let (statements, advice) = Default::default();
         let mut found = Explanation {
@@ -96,6 +96,13 @@ impl Broker {
             missing_index: None,
             advice,
         };
+        found.advice.extend(plan.advice.iter().cloned());
+        if let Some(routing) =
+            plan.routing.as_ref().filter(|routing| routing.keys.iter().all(|key| key.value(&inputs).is_some()))
+        {
+            let pairs: Vec<_> = (0..routing.keys.len()).map(|key| (key, &inputs.members.home)).collect();
+            found.add("prove that no other shard has rows that matter", false, routing.proof(&inputs, &pairs).text);
+        }
         if range.rows.is_some() && plan.row_volatility == Volatility::Random {
             found.advice.push(RANDOM_ROWS.to_owned());
         }
@@ -171,6 +178,10 @@ impl Broker {
             match &fragment.fetch {
                 Fetch::Page(rows, amounts) => {
                     self.explain_rows(request, rows, inputs, inputs.window(amounts)?, &Range::WHOLE, found).await?
+                }
+                Fetch::Leading(rows) if gather.is_pulled() => {
+                    let batch = Window { offset: 0, ..window };
+                    self.explain_rows(request, rows, inputs, batch, &Range::WHOLE, found).await?
                 }
                 Fetch::Leading(rows) => self.explain_rows(request, rows, inputs, window, range, found).await?,
                 Fetch::Scatter(scatter) => {

@@ -7,10 +7,11 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 
+use super::attempt::Run;
 use super::range::{Found, Range};
-use super::run::Run;
 use super::sink::Sink;
 use crate::error::fail;
+use crate::page::token::Position;
 use crate::plan::{Fetch, Form, Fragment, Gather, Scattered, Selection};
 use crate::row::{Batch, Cell, Row};
 use crate::settings::keys;
@@ -19,23 +20,29 @@ use crate::sql::{Member, Type};
 use crate::{ErrorKind, Result, Settings};
 
 /// What a query may still gather.
-struct Budget<'a> {
+pub(super) struct Budget<'a> {
     settings: &'a Settings,
+    most_rows: u64,
     rows: AtomicU64,
     bytes: AtomicU64,
 }
 
 impl Budget<'_> {
     fn rows_left(&self) -> u64 {
-        self.settings.number(keys::MAX_GATHER_ROWS).saturating_sub(self.rows.load(Relaxed))
+        self.most_rows.saturating_sub(self.rows.load(Relaxed))
     }
 
     fn spend(&self, batch: &Batch) -> Result<()> {
-        for (spent, amount, key, unit) in [
-            (&self.rows, batch.len(), keys::MAX_GATHER_ROWS, "rows"),
-            (&self.bytes, batch.size_bytes(), keys::MAX_GATHER_BYTES, "bytes"),
+        for (spent, amount, most, key, unit) in [
+            (&self.rows, batch.len(), self.most_rows, keys::MAX_GATHER_ROWS, "rows"),
+            (
+                &self.bytes,
+                batch.size_bytes(),
+                self.settings.number(keys::MAX_GATHER_BYTES),
+                keys::MAX_GATHER_BYTES,
+                "bytes",
+            ),
         ] {
-            let most = self.settings.number(key);
             if spent.fetch_add(amount as u64, Relaxed) + amount as u64 > most {
                 fail!(TooLarge, "this query needs more than {most} {unit} on one shard ({key})");
             }
@@ -71,33 +78,50 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// It allows no more rows than the settings do.
+    pub fn budget(&self, most_rows: u64) -> Budget<'_> {
+        let settings = self.snapshot.broker.settings();
+        Budget {
+            settings,
+            most_rows: most_rows.min(settings.number(keys::MAX_GATHER_ROWS)),
+            rows: 0.into(),
+            bytes: 0.into(),
+        }
+    }
+
     /// Also gives what a leading fragment found around the range. `reason` explains a refusal.
     pub async fn gather(&self, gather: &Gather, range: &Range, reason: &str) -> Result<(Gathered, Found)> {
-        let budget = Budget { settings: self.snapshot.broker.settings(), rows: 0.into(), bytes: 0.into() };
-        let (mut gathered, mut found) = (Gathered::new(), Found::default());
-        for fragment in &gather.fragments {
-            let mut collector = Collector::new(&budget, fragment);
-            let fetch = async {
-                match &fragment.fetch {
-                    Fetch::Leading(rows) => {
-                        found = self.rows(rows, self.request.window, range, true, &mut collector).await?
-                    }
-                    Fetch::Page(rows, amounts) => {
-                        self.rows(rows, self.inputs.window(amounts)?, &Range::WHOLE, false, &mut collector).await?;
-                    }
-                    Fetch::Scatter(scatter) => {
-                        let scattered =
-                            gather.scatter(fragment, scatter, &self.inputs, &slices(&gathered), budget.rows_left() + 1);
-                        return self.scatter(&scattered, fragment, &budget).await;
-                    }
-                }
-                Ok(collector.batches)
-            };
-            let batches = fetch.await.map_err(|error| self.with_advice(error, reason))?;
-            fragment.check_literals(self.inputs.engine, &batches)?;
-            gathered.push(Arc::new(batches));
-        }
+        let (budget, mut gathered, mut found) = (self.budget(u64::MAX), Gathered::new(), Found::default());
+        let fetch = async {
+            if let Some(fragment @ Fragment { fetch: Fetch::Leading(rows), .. }) = gather.fragments.first() {
+                let mut collector = Collector::new(&budget, fragment);
+                found = self.rows(rows, self.request.window, range, true, &mut collector).await?;
+                gathered.push(collector.finish(self, fragment)?);
+            }
+            self.gather_rest(gather, gathered, &budget).await
+        };
+        let gathered = fetch.await.map_err(|error| self.with_advice(error, reason))?;
         Ok((gathered, found))
+    }
+
+    /// Fetches the fragments that come after those which are `gathered`.
+    pub async fn gather_rest(&self, gather: &Gather, mut gathered: Gathered, budget: &Budget<'_>) -> Result<Gathered> {
+        for fragment in &gather.fragments[gathered.len()..] {
+            let mut collector = Collector::new(budget, fragment);
+            match &fragment.fetch {
+                Fetch::Leading(_) => fail!(Internal, "only the first fragment can lead"),
+                Fetch::Page(rows, amounts) => {
+                    self.rows(rows, self.inputs.window(amounts)?, &Range::WHOLE, false, &mut collector).await?;
+                }
+                Fetch::Scatter(scatter) => {
+                    let scattered =
+                        gather.scatter(fragment, scatter, &self.inputs, &slices(&gathered), budget.rows_left() + 1);
+                    collector.batches = self.scatter(&scattered, fragment, budget).await?;
+                }
+            }
+            gathered.push(collector.finish(self, fragment)?);
+        }
+        Ok(gathered)
     }
 
     async fn scatter(&self, scattered: &Scattered, fragment: &Fragment, budget: &Budget<'_>) -> Result<Vec<Batch>> {
@@ -114,13 +138,16 @@ impl Run<'_> {
         Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 
-    fn with_advice(&self, error: crate::Error, reason: &str) -> crate::Error {
+    pub fn with_advice(&self, error: crate::Error, reason: &str) -> crate::Error {
         if error.kind() != ErrorKind::TooLarge {
             return error;
         }
         let (layout, tables) = (&self.snapshot.broker.0.layout, self.prepared.schema.catalog().tables.iter());
         let undeclared = tables.filter(|(_, table)| !layout.inlines(table) && layout.names_for(table).next().is_none());
         let remedy = match undeclared.map(|(name, _)| name.to_string()).collect::<Vec<_>>().join(", ") {
+            _ if !self.prepared.plan.advice.is_empty() => {
+                format!("declare where its rows are: {}", self.prepared.plan.advice.join("; "))
+            }
             names if names.is_empty() => "join, group and partition by a shardKey".to_owned(),
             names => {
                 format!(
@@ -137,13 +164,14 @@ pub(super) fn slices(gathered: &Gathered) -> Vec<&[Batch]> {
 }
 
 /// Keeps the rows of a paged fragment.
-struct Collector<'a> {
+pub(super) struct Collector<'a> {
     budget: &'a Budget<'a>,
     width: usize,
     /// If the last column is to hold each row's place, how many rows have been given one.
     numbered: Option<i64>,
     filling: Batch,
     batches: Vec<Batch>,
+    pub positions: Option<Vec<Position>>,
 }
 
 #[async_trait]
@@ -163,15 +191,31 @@ impl Sink for Collector<'_> {
         if self.filling.is_full() { self.keep() } else { Ok(()) }
     }
 
+    fn positions(&mut self) -> Option<&mut Vec<Position>> {
+        self.positions.as_mut()
+    }
+
     async fn flush(&mut self) -> Result<()> {
         self.keep()
     }
 }
 
 impl<'a> Collector<'a> {
-    fn new(budget: &'a Budget<'a>, fragment: &Fragment) -> Self {
+    pub fn new(budget: &'a Budget<'a>, fragment: &Fragment) -> Self {
         let numbered = matches!(fragment.fetch, Fetch::Leading(_)).then_some(0);
-        Self { budget, width: fragment.types.len(), numbered, filling: Batch::default(), batches: Vec::new() }
+        Self {
+            budget,
+            width: fragment.types.len(),
+            numbered,
+            filling: Batch::default(),
+            batches: Vec::new(),
+            positions: None,
+        }
+    }
+
+    pub fn finish(self, run: &Run<'_>, fragment: &Fragment) -> Result<Arc<Vec<Batch>>> {
+        fragment.check_literals(run.inputs.engine, &self.batches)?;
+        Ok(Arc::new(self.batches))
     }
 
     fn keep(&mut self) -> Result<()> {

@@ -7,15 +7,19 @@
 //! ```
 
 mod agreement;
-mod attempts;
+mod aim;
+mod attempt;
 mod check;
 mod coordinator;
 mod discovery;
 mod explain;
 mod gather;
+mod inspect;
 mod page;
+mod planning;
 mod position_cache;
 mod prepare;
+mod pull;
 mod query;
 mod range;
 mod request;
@@ -30,6 +34,7 @@ mod stored;
 mod survey;
 mod types;
 mod verbatim;
+mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -61,6 +66,9 @@ use crate::{Result, Settings};
 /// A plan is confirmed against the schema for every request. This only lets new statistics change its choices.
 const PLAN_LIFETIME: Duration = Duration::from_secs(300);
 
+/// About 30 MB.
+const MOST_REMEMBERED_KEYS: u64 = 100_000;
+
 /// Names a cached thing by a hash of all that it depends on.
 type Digest = [u8; 32];
 
@@ -78,6 +86,8 @@ struct Shared {
     plans: Cache<Digest, Arc<prepare::Prepared>>,
     positions: Cache<Digest, Arc<position_cache::Slot>>,
     shares: Cache<Digest, Arc<Shares>>,
+    /// The shard on which each routing key was last seen.
+    directory: Cache<Digest, Arc<str>>,
     lasting: Lasting,
 }
 
@@ -135,6 +145,7 @@ impl Broker {
             plans: cache(plan_bytes / 4 * 3, prepare::Prepared::size_bytes).time_to_live(PLAN_LIFETIME).build(),
             positions: cache(position_bytes / 8 * 7, position_cache::Slot::size_bytes).build(),
             shares: cache(position_bytes / 8, Shares::size_bytes).build(),
+            directory: Cache::new(MOST_REMEMBERED_KEYS),
             lasting,
         }))
     }

@@ -106,6 +106,18 @@ impl Broker {
         Ok(Page { columns: sink.rows.columns(), summary, ..sink.page })
     }
 
+    /// For a query that reads no table, and so need not be planned on them all.
+    pub(crate) async fn answer_on_any_server(&self, query: &Query) -> Result<Page> {
+        let mut outcome = Err(crate::ErrorKind::Settings.error("there are no shards"));
+        for server in self.servers()?.iter() {
+            outcome = self.answer(&self.accept(&query.clone().shards([&*server.name]))?, 0).await;
+            if !outcome.as_ref().is_err_and(|error| error.kind() == crate::ErrorKind::Unavailable) {
+                break;
+            }
+        }
+        outcome
+    }
+
     pub(crate) fn default_page_rows(&self) -> u64 {
         self.settings().number(keys::PAGE_SIZE).min(self.settings().number(keys::MAX_PAGE_ROWS))
     }

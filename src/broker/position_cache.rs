@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::Instant;
 
-use super::run::Run;
+use super::attempt::Run;
 use super::{Digest, digest};
 use crate::Result;
 use crate::page::{Fences, Shares};
@@ -67,7 +67,7 @@ impl Run<'_> {
     pub async fn look_up(&self, may_share: bool) -> Result<Hit> {
         let (request, sessions) = (self.request, &self.snapshot.sessions);
         let allows_stale = !request.max_stale.is_zero() && self.prepared.plan.volatility <= Volatility::Clock;
-        if !may_share || !(allows_stale || (self.is_provable() && !self.prepared.schema.always_changes())) {
+        if !may_share || !(allows_stale || (self.is_provable() && !self.prepared.schema.churn.always_changes())) {
             let entry = Slot::new(sessions.len()).entry.clone().lock_owned().await;
             return Ok(Hit { entry, is_fleeting: true, shared: None });
         }
@@ -94,8 +94,16 @@ impl Run<'_> {
         let scalars = self.inputs.scalars.iter().map(|scalar| &scalar.value);
         let params = format!("{:?} {:?}", used.collect::<Vec<_>>(), scalars.collect::<Vec<_>>());
         let fingerprints: Vec<&String> =
-            self.prepared.schema.servers.iter().map(|server| &server.fingerprint).collect();
-        digest(&(self.prepared.key, fingerprints, params, &self.request.user, variant))
+            self.prepared.schema.servers.iter().map(|server| &server.whole.fingerprint).collect();
+        digest(&(
+            self.prepared.key,
+            fingerprints,
+            params,
+            &self.request.text.literals,
+            &self.aim.shards,
+            &self.request.user,
+            variant,
+        ))
     }
 
     /// These are only guesses, so they outlive any write, and a request works on a copy of its own.

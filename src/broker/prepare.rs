@@ -1,6 +1,7 @@
 //! Plans a query, has a shard describe the plan's statements, and keeps the outcome for the query's other pages.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +25,8 @@ pub(super) struct Prepared {
     /// Nothing for a parameter that only the LIMIT or OFFSET uses.
     pub param_types: Arc<[Option<Type>]>,
     pub size_bytes: usize,
+    /// It is a count that has been too large to gather.
+    pub overflows: AtomicBool,
 }
 
 impl Prepared {
@@ -39,18 +42,29 @@ impl Prepared {
 impl Broker {
     /// The columns of a query's result and the types of its parameters.
     pub(crate) async fn describe(&self, request: &Request) -> Result<(Vec<Type>, Arc<[Option<Type>]>)> {
-        let prepared = self.in_time(request, Pace::Live, self.prepare_current(request)).await?;
+        let (_, prepared) = self.in_time(request, Pace::Live, self.prepare_anywhere(request)).await?;
         Ok((prepared.columns.clone(), prepared.param_types.clone()))
     }
 
+    /// Also gives the request without the servers that turned out to be down.
+    pub(super) async fn prepare_anywhere(&self, request: &Request) -> Result<(Request, Arc<Prepared>)> {
+        let mut request = request.clone();
+        loop {
+            match self.prepare_current(&request).await {
+                Ok(prepared) => return Ok((request, prepared)),
+                Err(error) => request = request.around(&error).ok_or(error)?,
+            }
+        }
+    }
+
     /// For callers that run nothing, and so would not otherwise learn that the schema has changed.
-    pub(super) async fn prepare_current(&self, request: &Request) -> Result<Arc<Prepared>> {
+    async fn prepare_current(&self, request: &Request) -> Result<Arc<Prepared>> {
         let prepared = self.prepare(request).await?;
         let (schema, opening) = (&prepared.schema, self.opening(request, Pace::Live));
-        let snapshot =
-            Snapshot::open_each(self, &request.route, &[schema.reference], opening, |at, own| schema.watching(at, own))
-                .await;
-        if prepared.schema.is_current(&snapshot).await.unwrap_or(false) {
+        let watches = [schema.servers[schema.reference].whole.clone()];
+        let watching = |at, own| schema.watching(at, &watches[0], own);
+        let snapshot = Snapshot::open_each(self, &request.route, &[schema.reference], opening, watching).await;
+        if schema.is_current(&snapshot, &watches).await.unwrap_or(false) {
             return Ok(prepared);
         }
         snapshot.close().await;
@@ -63,16 +77,11 @@ impl Broker {
         let kind =
             |param: &Bound| if let Bound::Value(value) = param { Some(std::mem::discriminant(value)) } else { None };
         let kinds: Vec<_> = request.params.iter().filter(|_| self.dialect() != Dialect::Postgres).map(kind).collect();
-        let key = digest(&(
-            &request.text.body,
-            &request.text.written_in,
-            kinds,
-            request.params.len(),
-            &request.declared_types,
-            &request.session,
-            request.route.id,
-        ));
-        if let Some(prepared) = self.0.plans.get(&key) {
+        let Request { text, params, declared_types, session, route, joining, .. } = request;
+        let shared_key =
+            digest(&(&text.pattern, &text.written_in, kinds, params.len(), declared_types, session, route.id, joining));
+        let own_key = || digest(&(shared_key, &text.literals));
+        if let Some(prepared) = self.0.plans.get(&shared_key).or_else(|| self.0.plans.get(&own_key())) {
             return Ok(prepared);
         }
         let text = request.text.clone();
@@ -88,14 +97,14 @@ impl Broker {
                     None => self.load_schema(request, &names).await?,
                 };
                 self.0.schemas.insert(schema_key, schema.clone());
-                self.build(request, schema, [key, schema_key]).await
+                self.build(request, schema, [shared_key, own_key(), schema_key]).await
             };
             let started = tokio::time::Instant::now();
             match attempt.await {
                 Ok(prepared) => {
                     // Pinot's schema cannot be confirmed.
                     if self.dialect() != Dialect::Pinot {
-                        self.0.plans.insert(key, prepared.clone());
+                        self.0.plans.insert(prepared.key, prepared.clone());
                     }
                     return Ok(prepared);
                 }
@@ -193,7 +202,7 @@ pub(super) fn inputs(request: &Request, param_types: Arc<[Option<Type>]>, schema
     let params = request.params.iter().enumerate().map(typed).collect();
     let engine = plan::engine_of(request.text.dialect, schema.is_some_and(|schema| schema.catalog().mariadb));
     let members = schema.map(|schema| schema.servers[schema.reference].members.clone()).unwrap_or_default();
-    Inputs { members, ..Inputs::new(engine, params, param_types) }
+    Inputs { members, literals: request.text.literals.as_slice().into(), ..Inputs::new(engine, params, param_types) }
 }
 
 /// Parsing and planning a long query takes too long to do among other requests' I/O. The work is told when nobody is

@@ -13,6 +13,8 @@ pub(super) struct Range {
     pub from: Token,
     /// The rows lie before `from`, not after it.
     pub is_backward: bool,
+    /// The token's own row is the first.
+    pub is_inclusive: bool,
     pub skip: u64,
     /// Nothing for the whole answer, which needs no tokens.
     pub rows: Option<u64>,
@@ -39,7 +41,8 @@ pub(super) struct Found {
 }
 
 impl Range {
-    pub const WHOLE: Self = Self { from: Token::Start, is_backward: false, skip: 0, rows: None, with_total: false };
+    pub const WHOLE: Self =
+        Self { from: Token::Start, is_backward: false, is_inclusive: false, skip: 0, rows: None, with_total: false };
 
     pub fn of(request: &Request, page: &PageRequest) -> Result<Self> {
         let (from, is_backward) = match &page.anchor {
@@ -49,7 +52,7 @@ impl Range {
             Anchor::Before(token) => (Token::decode(token, request.query_id())?, true),
         };
         let skip = page.offset.min(i64::MAX as u64);
-        Ok(Self { from, is_backward, skip, rows: Some(page.rows), with_total: page.with_total })
+        Ok(Self { from, is_backward, is_inclusive: false, skip, rows: Some(page.rows), with_total: page.with_total })
     }
 
     pub fn counts_from_end(&self) -> bool {

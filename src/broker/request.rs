@@ -12,7 +12,7 @@ use super::route::Route;
 use super::{Broker, Query};
 use crate::error::fail;
 use crate::page::token::QueryId;
-use crate::plan::{Text, Window};
+use crate::plan::{Joining, Text, Window};
 use crate::row::{Value, json};
 use crate::settings::{keys, parse_duration, parse_flag};
 use crate::sql::{Bound, Dialect};
@@ -33,6 +33,7 @@ pub(crate) enum Pace {
     Long,
 }
 
+#[derive(Clone)]
 pub(crate) struct Request {
     pub(super) text: Arc<Text>,
     pub(super) params: Arc<[Bound]>,
@@ -42,13 +43,16 @@ pub(crate) struct Request {
     pub(super) session: Arc<[(String, String)]>,
     pub(super) strategy: Strategy,
     pub(super) max_stale: Duration,
+    pub(super) joining: Joining,
+    /// False for the hint's own query.
+    pub(super) may_ask_hint: bool,
     pub(super) started: Instant,
     timeout: Option<Duration>,
     pub user: Option<String>,
     pub decimals_as_doubles: bool,
     /// Set if the options ask for a stored result, to the page size that they give or else 0.
     pub cursor_rows: Option<u64>,
-    _admitted: OwnedSemaphorePermit,
+    _admitted: Arc<OwnedSemaphorePermit>,
 }
 
 impl Broker {
@@ -121,7 +125,9 @@ impl Broker {
             decimals_as_doubles,
             text: Arc::new(text.with_idle_amounts(&params)),
             params,
-            _admitted: admitted,
+            joining: Joining::default(),
+            may_ask_hint: true,
+            _admitted: Arc::new(admitted),
         })
     }
 
@@ -152,6 +158,15 @@ impl Broker {
 }
 
 impl Request {
+    /// The same request, for the servers that are left if the error found one down.
+    pub(super) fn around(&self, error: &crate::Error) -> Option<Self> {
+        Some(Self { route: self.route.around(error)?, ..self.clone() })
+    }
+
+    pub(super) fn with_joining(&self, joining: Joining) -> Self {
+        Self { joining, ..self.clone() }
+    }
+
     /// Part of the token format, so it must stay the same in every release.
     pub(super) fn query_id(&self) -> QueryId {
         let mut hashed = self.text.canonical.clone().into_bytes();

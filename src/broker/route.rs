@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::{Broker, Digest, digest};
-use crate::Result;
 use crate::error::fail;
 use crate::shard::{Login, Server};
+use crate::{Error, Result};
 
+#[derive(Clone)]
 pub(super) struct Route {
     /// In the order of their names.
     pub servers: Arc<[Arc<Server>]>,
@@ -18,7 +19,9 @@ pub(super) struct Route {
     pub max_lag: Duration,
     /// The same for two routes only if they see the same tables with the same rights.
     pub id: Digest,
-    prefers_primaries: AtomicBool,
+    /// Set if servers have been left out because they are down: why the first was. Only what needs none of them may be answered.
+    pub outage: Option<Error>,
+    prefers_primaries: Arc<AtomicBool>,
 }
 
 /// Whether `name` is the shard's own, or that of the server or schema that it is in.
@@ -43,7 +46,7 @@ impl Broker {
         }
         let (only, login) = (names.map(<[String]>::to_vec), self.0.fleet.login(user).cloned());
         let id = digest(&(servers.iter().map(|server| &server.name).collect::<Vec<_>>(), &only, &login));
-        Ok(Route { servers, only, login, max_lag, id, prefers_primaries: false.into() })
+        Ok(Route { servers, only, login, max_lag, id, outage: None, prefers_primaries: Arc::default() })
     }
 
     /// Whether the two users' queries run with the same rights.
@@ -64,6 +67,15 @@ impl Broker {
 }
 
 impl Route {
+    /// The same route without the server that the error found down, if that leaves any.
+    pub fn around(&self, error: &Error) -> Option<Self> {
+        let down = error.unreachable_server().filter(|_| self.only.is_none())?;
+        let servers: Arc<[_]> = self.servers.iter().filter(|server| *server.name != *down).cloned().collect();
+        let outage = self.outage.clone().or_else(|| Some(error.clone().with_unreachable_server(None)));
+        let id = digest(&("around", servers.iter().map(|server| &server.name).collect::<Vec<_>>(), &self.login));
+        (1..self.servers.len()).contains(&servers.len()).then(|| Self { servers, outage, id, ..self.clone() })
+    }
+
     pub fn all(&self) -> Vec<usize> {
         (0..self.servers.len()).collect()
     }

@@ -3,9 +3,9 @@
 use futures::future::try_join_all;
 
 use super::Sink;
+use super::attempt::Run;
 use super::position_cache::{Entry, Hit};
 use super::range::{Found, Range, total_within};
-use super::run::Run;
 use super::source::Shards;
 use crate::error::fail;
 use crate::page::token::{Position, Token};
@@ -153,7 +153,7 @@ impl Run<'_> {
         let is_whole = read.rows.is_none() && read.skip == 0 && read.from.is_none();
         let reading = rows.reading(&inputs, &sink.selection(rows.output_types.len()), read.is_reversed, is_whole);
         let source = Shards::new(self, rows, reading, rows.ordered.unique || is_whole, read.is_reversed);
-        let start = self.locate(rows, &source, &read, may_share, &mut hit).await?;
+        let start = self.locate(rows, &source, (&read, range.is_inclusive), may_share, &mut hit).await?;
         let merge = Merge::new(&source, start, read.rows.map(|rows| rows.saturating_add(read.peeks.into())));
         self.write_back(hit).await?;
         let met = self.deliver(rows, &source, merge, &read, sink).await?;
@@ -199,15 +199,17 @@ impl Run<'_> {
         &self,
         rows: &Rows,
         source: &Shards<'_>,
-        read: &Read<'_>,
+        (read, is_inclusive): (&Read<'_>, bool),
         may_share: bool,
         hit: &mut Hit,
     ) -> Result<Start> {
         let shard_count = self.snapshot.sessions.len();
         let from = match read.from {
             Some(position) => {
-                try_join_all((0..shard_count).map(|shard| resume(rows, source, shard, position, read.is_reversed)))
-                    .await?
+                try_join_all(
+                    (0..shard_count).map(|shard| resume(rows, source, shard, position, read.is_reversed, is_inclusive)),
+                )
+                .await?
             }
             None => vec![None; shard_count],
         };
@@ -255,6 +257,15 @@ impl Run<'_> {
         }
     }
 
+    /// For the rows of a page that was read backwards.
+    pub fn check_turned(&self, held: &Batch) -> Result<()> {
+        let max_bytes = self.snapshot.broker.settings().number(keys::MAX_PAGE_BYTES);
+        if held.size_bytes() as u64 > 2 * max_bytes {
+            fail!(TooLarge, "the page is over {max_bytes} bytes ({}); ask for fewer rows", keys::MAX_PAGE_BYTES);
+        }
+        Ok(())
+    }
+
     async fn deliver(
         &self,
         rows: &Rows,
@@ -272,7 +283,7 @@ impl Run<'_> {
             from_end: read.is_reversed && !rows.ordered.unique,
             offset: None,
         };
-        let max_bytes = self.snapshot.broker.settings().number(keys::MAX_PAGE_BYTES);
+
         let (mut met, mut held, mut has_begun) =
             (Met { rows: 0, ends: None, has_more: false }, Batch::default(), false);
         while let Some(run) = merge.next().await? {
@@ -285,14 +296,13 @@ impl Run<'_> {
             let mut ends: Option<[Picked<'_>; 2]> = None;
             for picked in run.take(shown) {
                 ends = Some([ends.map_or(picked, |[first, _]| first), picked]);
+                sink.positions().into_iter().for_each(|positions| positions.push(position(picked)));
                 if read.is_reversed { held.push_row(picked.row.cells()) } else { sink.push(picked.row)? }
             }
             if let Some([first, last]) = ends {
                 met.ends = Some([met.ends.map_or_else(|| position(first), |[first, _]| first), position(last)]);
             }
-            if held.size_bytes() as u64 > 2 * max_bytes {
-                fail!(TooLarge, "the page is over {max_bytes} bytes ({}); ask for fewer rows", keys::MAX_PAGE_BYTES);
-            }
+            self.check_turned(&held)?;
             sink.flush().await?;
         }
         if !has_begun {
@@ -300,6 +310,7 @@ impl Run<'_> {
         }
         if read.is_reversed {
             held.rows().rev().try_for_each(|row| sink.push(row))?;
+            sink.positions().into_iter().for_each(|positions| positions.reverse());
             sink.flush().await?;
             met.ends.iter_mut().for_each(|ends| ends.reverse());
         }
@@ -307,21 +318,23 @@ impl Run<'_> {
     }
 }
 
-/// The gap on one shard just beyond a token's row.
+/// The gap on one shard just beyond a token's row, or just before it.
 async fn resume(
     rows: &Rows,
     source: &Shards<'_>,
     shard: usize,
     position: &Position,
     is_reversed: bool,
+    is_inclusive: bool,
 ) -> Result<Option<Cut>> {
     let side = if rows.is_sharded { source.shard_name(shard).cmp(&position.shard) } else { std::cmp::Ordering::Equal };
     let cut = |ties| Cut { key: position.key.clone(), ties };
     if side.is_ne() || rows.ordered.unique {
-        return Ok(Some(cut(Ties::All).seen_from(if is_reversed { side.reverse() } else { side })));
+        let own = if is_inclusive { Ties::First(0) } else { Ties::All };
+        return Ok(Some(cut(own).seen_from(if is_reversed { side.reverse() } else { side })));
     }
     // Some of the identical rows may have gone, and skipping as many as there were would pass over others.
     let ties = source.count(shard, Some(&cut(Ties::First(0))), Some(&cut(Ties::All))).await?;
     let passed = if position.from_end == is_reversed { position.nth } else { (ties + 1).saturating_sub(position.nth) };
-    Ok(Some(cut(Ties::First(passed.min(ties)))))
+    Ok(Some(cut(Ties::First(passed.saturating_sub(is_inclusive.into()).min(ties)))))
 }

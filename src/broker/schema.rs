@@ -1,8 +1,7 @@
-//! The shards that there are of a query's tables, what their catalogs agree on, and whether that still holds.
+//! The shards that there are of a query's tables, and what their catalogs agree on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
@@ -11,11 +10,11 @@ use super::agreement::Agreement;
 use super::discovery::{Families, search};
 use super::snapshot::Snapshot;
 use super::survey::{Sighting, Surveyor};
+use super::watch::{Churn, Watch};
 use crate::Result;
 use crate::error::fail;
 use crate::plan::{self, Text};
 use crate::settings::keys;
-use crate::shard::Opening;
 use crate::sql::{Catalog, Dialect, Guard, Listing, Members, Name, Names, Search, TableKind};
 
 /// Shards that keep coming and going would otherwise keep a request here until its deadline.
@@ -31,24 +30,21 @@ pub(super) struct Schema {
     pub is_pinned: bool,
     /// If not, one shard has every row.
     pub is_sharded: bool,
-    needs_second_look: bool,
-    /// The last version at which each server still had its fingerprint.
-    confirmed: Mutex<BTreeMap<usize, String>>,
-    /// How many requests in a row found some server changed, and most servers changed.
-    some_changed: AtomicU32,
-    most_changed: AtomicU32,
+    pub needs_second_look: bool,
+    pub churn: Churn,
 }
 
 pub(super) struct OnServer {
     pub members: Arc<Members>,
-    pub watched: Arc<Names>,
-    pub fingerprint: String,
-    locked: Arc<[Name]>,
+    pub whole: Arc<Watch>,
+    /// By a logical shard's name, for requests that read only that one.
+    pub narrow: Mutex<HashMap<Arc<str>, Arc<Watch>>>,
 }
 
 impl Schema {
     /// The snapshot is of all the route's servers.
-    pub async fn load(snapshot: &Snapshot<'_>, text: &Text, names: Names) -> Result<Self> {
+    pub async fn load(snapshot: &Snapshot<'_>, text: &Text, mut names: Names) -> Result<Self> {
+        names.with_foreign_keys |= snapshot.broker.0.layout.has_global_keys;
         let families = snapshot.broker.families(&names);
         let search = search(snapshot.route, &families);
         let mut listings = list(snapshot, &search).await?;
@@ -81,7 +77,7 @@ impl Schema {
             families,
         };
         let surveyors: Vec<Surveyor<'_>> = route.all().into_iter().map(surveyor).collect();
-        let is_sharded = surveyors.len() > 1 || surveyors[0].is_logical();
+        let is_sharded = surveyors.len() > 1 || surveyors[0].is_logical() || route.outage.is_some();
         let fullest =
             surveyors.iter().rev().max_by_key(|surveyor| surveyor.members.home.tables.len()).expect("there is one");
         let mut names = with_definitions(snapshot, fullest, text, names, is_sharded).await?;
@@ -120,9 +116,11 @@ impl Schema {
         let is_inlined =
             |name| is_sharded && agreement.catalog.tables.get(name).is_some_and(|table| broker.0.layout.inlines(table));
         let mut tables = sightings.iter().flat_map(|sighting| &sighting.catalog.tables);
-        let mut confirmed = BTreeMap::new();
-        for (server, session) in snapshot.sessions.iter().enumerate() {
-            confirmed.extend(session.stamp().await?.version.map(|version| (server, version)));
+        let mut has_versions = false;
+        for (server, session) in servers.iter().zip(&snapshot.sessions) {
+            let version = session.stamp().await?.version;
+            has_versions |= version.is_some();
+            *server.whole.confirmed.lock() = version;
         }
         Ok(Self {
             needs_second_look: tables.any(|(name, table)| table.guard == Guard::SecondLook && !is_inlined(name)),
@@ -134,9 +132,7 @@ impl Schema {
             agreement,
             servers,
             is_sharded,
-            confirmed: confirmed.into(),
-            some_changed: 0.into(),
-            most_changed: 0.into(),
+            churn: Churn::new(has_versions),
         })
     }
 
@@ -144,72 +140,13 @@ impl Schema {
         &self.agreement.catalog
     }
 
-    /// For a session that only looks at this server's definitions.
-    pub fn at_home(&self, server: usize, opening: Opening) -> Opening {
-        Opening { home: self.servers[server].members.home.schema.clone(), ..opening }
-    }
-
-    /// For one whose snapshot is to be checked against this schema.
-    pub fn watching(&self, server: usize, opening: Opening) -> Opening {
-        Opening {
-            watched: self.is_busy().then(|| self.servers[server].watched.clone()),
-            ..self.at_home(server, opening)
-        }
-    }
-
-    /// For one that reads rows.
-    pub fn locking(&self, server: usize, opening: Opening) -> Opening {
-        Opening { locked: self.servers[server].locked.clone(), ..self.watching(server, opening) }
-    }
-
-    /// Whether every server of the snapshot still has these definitions.
-    pub async fn is_current(&self, snapshot: &Snapshot<'_>) -> Result<bool> {
-        let verdicts = try_join_all((0..snapshot.sessions.len()).map(|index| async move {
-            let (server, stamp) = (&snapshot.servers[index], snapshot.sessions[index].stamp().await?);
-            let is_unchanged = stamp.version.is_some() && stamp.version.as_ref() == self.confirmed.lock().get(server);
-            if is_unchanged && !self.needs_second_look {
-                return Ok((true, false));
-            }
-            let fingerprint = match stamp.fingerprint.filter(|_| !self.needs_second_look) {
-                Some(fingerprint) => fingerprint,
-                None => {
-                    snapshot
-                        .aside(Some(index), |side| Box::pin(side.fingerprint(self.servers[*server].watched.clone())))
-                        .await?
-                }
-            };
-            let is_current = fingerprint == self.servers[*server].fingerprint;
-            self.confirmed.lock().extend(stamp.version.filter(|_| is_current).map(|version| (*server, version)));
-            Ok::<_, crate::Error>((is_current, !is_unchanged))
-        }))
-        .await?;
-        let changed = verdicts.iter().filter(|(_, has_changed)| *has_changed).count();
-        for (streak, goes_on) in [(&self.some_changed, changed > 0), (&self.most_changed, 2 * changed > verdicts.len())]
-        {
-            streak.store(if goes_on { streak.load(Relaxed).saturating_add(1) } else { 0 }, Relaxed);
-        }
-        Ok(verdicts.iter().all(|(is_current, _)| *is_current))
-    }
-
-    /// Then the next snapshot should bring its fingerprint along, and save a trip.
-    fn is_busy(&self) -> bool {
-        !self.needs_second_look && (self.some_changed.load(Relaxed) > 0 || self.confirmed.lock().is_empty())
-    }
-
-    /// Then waiting to learn that nothing changed is not worth a trip.
-    pub fn always_changes(&self) -> bool {
-        self.most_changed.load(Relaxed) > 1 || self.confirmed.lock().is_empty()
-    }
-
     pub fn size_bytes(&self) -> usize {
         let columns: usize = self.catalog().tables.values().map(|table| table.columns.len()).sum();
         let of_server = |server: &OnServer| {
             let shards: usize = server.members.groups.values().map(Vec::len).sum();
-            128 * (shards
-                + server.watched.members.len()
-                + server.watched.tables.len()
-                + server.watched.functions.len()
-                + server.locked.len())
+            let Watch { names, locked, .. } = &*server.whole;
+            // Each shard may come to have a watch of its own.
+            512 * shards + 128 * (names.members.len() + names.tables.len() + names.functions.len() + locked.len())
         };
         1024 + 256 * columns + self.servers.iter().map(of_server).sum::<usize>()
     }
@@ -304,9 +241,13 @@ async fn read(at: usize, surveyor: &Surveyor<'_>, names: &Names) -> Result<(OnSe
     Ok((
         OnServer {
             members: Arc::new(surveyor.members.clone()),
-            watched,
-            fingerprint,
-            locked: locked.into_iter().collect(),
+            whole: Arc::new(Watch {
+                names: watched,
+                fingerprint,
+                locked: locked.into_iter().collect(),
+                confirmed: None.into(),
+            }),
+            narrow: Mutex::default(),
         },
         sightings,
     ))

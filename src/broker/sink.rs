@@ -5,6 +5,7 @@ use futures::TryStreamExt;
 
 use super::Request;
 use crate::Result;
+use crate::page::token::Position;
 use crate::plan::{Form, Selection};
 use crate::row::{BatchStream, Cell, Column, Kind, Row, json};
 use crate::sql::{Dialect, Type};
@@ -20,6 +21,11 @@ pub(crate) trait Sink: Send {
     async fn begin(&mut self, columns: &[Type]) -> Result<()>;
 
     fn push(&mut self, row: Row<'_>) -> Result<()>;
+
+    /// Where to put each row's position, for a sink that wants them.
+    fn positions(&mut self) -> Option<&mut Vec<Position>> {
+        None
+    }
 
     /// Called after each run of rows. Waiting here holds the shards back.
     async fn flush(&mut self) -> Result<()> {

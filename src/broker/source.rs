@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use parking_lot::Mutex;
 
-use super::run::Run;
+use super::attempt::Run;
 use super::snapshot::Snapshot;
 use crate::Result;
 use crate::error::fail;

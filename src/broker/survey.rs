@@ -124,6 +124,12 @@ impl Surveyor<'_> {
                 self.families.get(&name.name).filter(|_| self.is_numbered(name)).map(|family| family.group.clone());
             if group.is_some() {
                 table.name = name.clone();
+                // Only a key to the table of the same number says which shard a row is on.
+                table.foreign_keys.retain_mut(|key| {
+                    let mut alike = self.families.iter().filter(|(_, family)| Some(&family.group) == group.as_ref());
+                    let own = alike.find(|(name, _)| member.tables.get(*name) == Some(&key.table));
+                    own.map(|(name, _)| key.table.clone_from(name)).is_some()
+                });
                 // Its definition would name one number's tables for all.
                 if table.definitions().next().is_some() {
                     (table.kind, table.policies) = (

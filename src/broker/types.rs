@@ -1,7 +1,7 @@
 //! Has a shard describe a plan's statements, which gives the plan its types and shows that the shard can run them.
 
 use crate::error::fail;
-use crate::plan::{Fetch, Gather, Inputs, Method, Plan, Rows};
+use crate::plan::{Coordinator, Fetch, Gather, Inputs, Method, Plan, Rows};
 use crate::row::{Column, Kind};
 use crate::shard::Session;
 use crate::sql::{Dialect, Type};
@@ -47,20 +47,15 @@ pub(super) fn as_refusal(error: Error) -> Error {
 /// Gives the types of the plan's outputs, unless they are those of the user's own statement.
 async fn type_plan(plan: &mut Plan, inputs: &Inputs, session: &Session) -> Result<Vec<Type>> {
     if let Some(scalars) = &mut plan.scalars {
-        type_fragments(&mut scalars.gather, inputs, session).await?;
-        scalars.output_types = movable(session.describe_values(scalars.shape(inputs)).await?)?;
+        type_values(scalars, inputs, session).await?;
     }
     let inputs = &plan.with_scalars(inputs.clone());
+    if let Some(counted) = &mut plan.counted {
+        type_coordinator(counted, inputs, session).await?;
+    }
     match &mut plan.method {
         Method::Rows(rows) => type_rows(rows, inputs, session).await,
-        Method::Coordinator(coordinator) => {
-            type_fragments(&mut coordinator.gather, inputs, session).await?;
-            coordinator.output_types = match inputs.dialect() {
-                Dialect::MySql => session.describe_values(coordinator.shape(inputs)).await?,
-                _ => session.describe(coordinator.shape(inputs), Vec::new()).await?.columns,
-            };
-            Ok(coordinator.output_types.clone())
-        }
+        Method::Coordinator(coordinator) => type_coordinator(coordinator, inputs, session).await,
         Method::Verbatim(verbatim) if verbatim.gather.fragments.is_empty() => Ok(Vec::new()),
         Method::Verbatim(verbatim) => {
             type_fragments(&mut verbatim.gather, inputs, session).await?;
@@ -68,6 +63,25 @@ async fn type_plan(plan: &mut Plan, inputs: &Inputs, session: &Session) -> Resul
             Ok(if inputs.dialect() == Dialect::Postgres { described } else { Vec::new() })
         }
     }
+}
+
+async fn type_coordinator(coordinator: &mut Coordinator, inputs: &Inputs, session: &Session) -> Result<Vec<Type>> {
+    type_fragments(&mut coordinator.gather, inputs, session).await?;
+    if let Some(sieve) = &mut coordinator.sieve {
+        type_values(&mut sieve.values, inputs, session).await?;
+    }
+    coordinator.output_types = match inputs.dialect() {
+        Dialect::MySql => session.describe_values(coordinator.shape(inputs)).await?,
+        _ => session.describe(coordinator.shape(inputs), Vec::new()).await?.columns,
+    };
+    Ok(coordinator.output_types.clone())
+}
+
+/// For a query whose answer goes back to the shards.
+async fn type_values(values: &mut Coordinator, inputs: &Inputs, session: &Session) -> Result<()> {
+    type_fragments(&mut values.gather, inputs, session).await?;
+    values.output_types = movable(session.describe_values(values.shape(inputs)).await?)?;
+    Ok(())
 }
 
 async fn type_fragments(gather: &mut Gather, inputs: &Inputs, session: &Session) -> Result<()> {

@@ -2,9 +2,9 @@
 
 use futures::{StreamExt, TryStreamExt};
 
+use super::attempt::Run;
 use super::gather::{Gathered, slices};
 use super::range::{Found, Range, total_within};
-use super::run::Run;
 use super::sink::{Sink, pour};
 use crate::Result;
 use crate::error::fail;

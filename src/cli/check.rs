@@ -3,7 +3,9 @@
 use clap::Args;
 
 use super::output::print;
+use super::progress::Spinner;
 use super::{ParamArgs, ShardArgs};
+use crate::audit::verify;
 use crate::broker::Finding;
 use crate::error::fail;
 use crate::{Broker, PageRequest, Query, Result};
@@ -19,12 +21,24 @@ pub(super) struct Check {
     shards: ShardArgs,
     #[command(flatten)]
     params: ParamArgs,
+    /// Also test every declaration against all the rows
+    #[arg(long)]
+    data: bool,
+    /// As --data, but read only the lowest values of each column
+    #[arg(long)]
+    sample: bool,
 }
 
 impl Check {
     pub async fn run(self) -> Result<()> {
         let broker = Broker::new(&self.shards.load_without_store()?).await?;
         let mut findings = broker.check().await?;
+        if self.data || self.sample {
+            match verify(broker.settings(), self.sample, &Spinner::start()).await {
+                Ok(found) => findings.extend(found),
+                Err(error) => findings.push(Finding::Problem(format!("the rows could not be read: {error}"))),
+            }
+        }
         let mut lines = Vec::new();
         if let Some(sql) = self.sql {
             let explained = async {

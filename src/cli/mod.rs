@@ -2,7 +2,9 @@
 
 mod check;
 mod demo;
+mod init;
 mod output;
+mod progress;
 mod query;
 mod serve;
 mod table;
@@ -45,6 +47,11 @@ struct Cli {
 enum Command {
     /// Make SQLite shards with a million orders, and serve them
     Demo(demo::Demo),
+    /// Study the shards' tables and rows, and print a settings file for them
+    #[command(
+        after_help = "Example:\n  riffle init --shard postgres://app@db1/shop postgres://app@db2/shop > riffle.properties"
+    )]
+    Init(init::Init),
     /// Run the broker
     #[command(after_help = "Example:\n  riffle serve --config riffle.properties --pg-listen 127.0.0.1:5439")]
     Serve(serve::Serve),
@@ -143,6 +150,7 @@ pub fn main() -> ExitCode {
     let outcome = runtime.block_on(async {
         match command {
             Command::Demo(demo) => demo.run().await,
+            Command::Init(init) => init.run().await,
             Command::Serve(serve) => serve.run().await,
             Command::Proxy(proxy) => proxy.run().await,
             Command::Query(query) => query.run().await,

@@ -80,6 +80,8 @@ pub(crate) async fn approach(
     let (whole_skip, mut hint) = (start.skip, pivots.take_near(start.skip).filter(|_| start.skip > near));
     // A gap beyond the page's start, and the rows before it. Counting back from there spares a second long count.
     let mut beyond: Option<(Cut, u64)> = None;
+    // Counting up to a value of the first key alone is much quicker, until the rows that tie on it are too many.
+    let mut is_coarse = true;
     for _ in 0..MOST_STEPS {
         let is_near = start.skip <= near;
         let goal = match bounded {
@@ -105,7 +107,10 @@ pub(crate) async fn approach(
             }
             continue;
         };
-        let cut = Cut { key, ties: Ties::First(0) };
+        let cut = Cut {
+            key: if is_coarse && !is_hinted { key.iter().take(1).cloned().collect() } else { key },
+            ties: Ties::First(0),
+        };
         let cuts = vec![Some(cut.clone()); servers.len()];
         let counted_back = match beyond.as_ref().filter(|(_, before)| !is_near && *before / 2 < start.skip) {
             // None lie between if the sampled row is beyond that gap too.
@@ -118,7 +123,9 @@ pub(crate) async fn approach(
             Some(passed) => passed,
             None => between(&start.from, &cut).await?,
         };
-        if !is_hinted {
+        if is_coarse && passed == 0 && !is_hinted {
+            is_coarse = false;
+        } else if !is_hinted {
             share = offset as f64 / shards as f64 / passed.max(1) as f64;
         }
         if (1..=start.skip).contains(&passed) {

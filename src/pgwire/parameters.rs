@@ -149,7 +149,7 @@ impl Parameters {
             (1..=names.len()).map(|number| format!("pg_catalog.current_setting(${number})")).collect();
         let query =
             names.iter().fold(self.query(&format!("SELECT {}", calls.join(", "))), |query, name| query.param(*name));
-        let answer = broker.answer(&broker.accept(&query.shards([&*broker.servers()?[0].name]))?, 0).await?;
+        let answer = broker.answer_on_any_server(&query).await?;
         Ok(answer.rows().flat_map(|row| serde_json::from_str::<Vec<String>>(row).unwrap_or_default()).collect())
     }
 }

@@ -62,10 +62,10 @@ impl Plan {
                 .chain([claim(coordinator.template(inputs, Given::Nothing))])
                 .collect::<Vec<_>>()
         };
-        let mut claims: Vec<Claim> = self.scalars.iter().flat_map(of_coordinator).collect();
+        let mut claims: Vec<Claim> = self.coordinators().flat_map(of_coordinator).collect();
         match &self.method {
             Method::Rows(rows) => claims.push(claim(rows.template())),
-            Method::Coordinator(coordinator) => claims.extend(of_coordinator(coordinator)),
+            Method::Coordinator(_) => {}
             Method::Verbatim(verbatim) => {
                 claims.extend(of_fragments(&verbatim.gather));
                 claims.push(Claim {

@@ -12,8 +12,21 @@ pub struct Facts<'a> {
     pub columns: &'a [Type],
     /// If not, one shard is being asked, and it has every row.
     pub is_sharded: bool,
+    pub joining: Joining,
     /// Set when the request has passed its deadline, or its client has left.
     pub abandoned: &'a CancellationToken,
+}
+
+/// How a join across shards is to be done, where there is a choice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Joining {
+    /// In batches, if the order comes from one side.
+    #[default]
+    Pulled,
+    /// All at once. A token that holds only an offset was made so, and ties came in another order there.
+    Gathered,
+    /// For a count that is too large to gather: its rows are pulled, and counted.
+    Counted,
 }
 
 impl Facts<'_> {

@@ -1,20 +1,23 @@
 //! What the operator has declared about which shard a row is on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use crate::error::fail;
-use crate::settings::{keys, parse_flag, parse_parent};
-use crate::sql::{Name, Table, TableKind};
+use crate::settings::{keys, parse_flag, parse_parents};
+use crate::sql::{ForeignKey, Name, Table, TableKind};
 use crate::{Result, Settings};
 
-/// A chain of parents longer than this is a loop.
-const MAX_GENERATIONS: usize = 16;
+/// How the rules of shard keys begin. The name of a key space follows, and then a NUL.
+const KEY_SPACE_RULE: &str = "shardKey in ";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layout {
-    replicated: Vec<String>,
-    shard_keys: Vec<Place>,
-    parents: Vec<(Place, Place)>,
+    pub replicated: Vec<String>,
+    /// Each with its key space, which for most is the one with no name.
+    pub shard_keys: Vec<(Place, String)>,
+    pub parents: Vec<(Place, Place)>,
+    pub references: Vec<(Place, Place)>,
+    pub has_global_keys: bool,
     pure_functions: Vec<String>,
     /// By the name that queries use, in lower case.
     numbered: BTreeMap<String, Numbered>,
@@ -53,7 +56,7 @@ impl Numbered {
 }
 
 /// A table and one of its columns, in lower case.
-type Place = (String, String);
+pub(crate) type Place = (String, String);
 
 impl Layout {
     pub fn new(settings: &Settings) -> Result<Self> {
@@ -62,8 +65,16 @@ impl Layout {
             let members = settings.family(key).filter(|(_, value)| parse_flag(value) == Some(true));
             members.map(|(name, _)| name.to_lowercase()).collect::<Vec<_>>()
         };
-        let parent =
-            |(table, value)| parse_parent(value).map(|[column, other, key]| (place(table, column), place(other, key)));
+        let links = |key| {
+            let listed = settings
+                .family(key)
+                .flat_map(|(table, list)| parse_parents(list).into_iter().flatten().map(move |link| (table, link)));
+            listed.map(|(table, [column, other, key])| (place(table, column), place(other, key))).collect()
+        };
+        let shard_key = |(table, column): (&str, &str)| {
+            let space = settings.family(keys::KEY_SPACE).find(|(own, _)| own.eq_ignore_ascii_case(table));
+            (place(table, column), space.map(|(_, space)| space.to_lowercase()).unwrap_or_default())
+        };
         let numbered = |(table, pattern): (&str, &str)| {
             let (prefix, suffix) = pattern.split_once("{n}").unwrap_or_default();
             let declared = settings.family(keys::TABLE_GROUP).find(|(own, _)| own.eq_ignore_ascii_case(table));
@@ -74,8 +85,10 @@ impl Layout {
         let layout = Self {
             numbered: settings.family(keys::NUMBERED).map(numbered).collect(),
             replicated: flagged(keys::REPLICATED),
-            shard_keys: settings.family(keys::SHARD_KEY).map(|(table, column)| place(table, column)).collect(),
-            parents: settings.family(keys::PARENT).filter_map(parent).collect(),
+            shard_keys: settings.family(keys::SHARD_KEY).map(shard_key).collect(),
+            parents: links(keys::PARENT),
+            references: links(keys::REFERENCES),
+            has_global_keys: settings.flag(keys::GLOBAL_KEYS),
             pure_functions: flagged(keys::PURE_FUNCTION),
         };
         if let Some((table, _)) = layout.places().find(|(table, _)| layout.replicated.contains(table)) {
@@ -88,6 +101,14 @@ impl Layout {
             settings.family(keys::TABLE_GROUP).find(|(table, _)| !layout.numbered.contains_key(&table.to_lowercase()))
         {
             fail!(Settings, "riffle.table.{table}.tableGroup is set, but riffle.table.{table}.tables is not");
+        }
+        let has_key = |table: &str| layout.shard_keys.iter().any(|((own, _), _)| *own == table.to_lowercase());
+        if let Some((table, _)) = settings.family(keys::KEY_SPACE).find(|(table, _)| !has_key(table)) {
+            fail!(Settings, "riffle.table.{table}.keySpace is set, but riffle.table.{table}.shardKey is not");
+        }
+        let is_space = |name: &str| layout.shard_keys.iter().any(|(_, space)| *space == name.to_lowercase());
+        if let Some((space, _)) = settings.family(keys::SPACE_HINT).find(|(space, _)| !is_space(space)) {
+            fail!(Settings, "riffle.routing.hint.{space} is set, but no table has that keySpace");
         }
         Ok(layout)
     }
@@ -103,7 +124,12 @@ impl Layout {
 
     /// The tables that the settings name.
     pub fn tables(&self) -> impl Iterator<Item = &String> {
-        self.replicated.iter().chain(self.places().map(|(table, _)| table)).chain(self.numbered.keys())
+        let referring = self.references.iter().flat_map(|(own, other)| [own, other]);
+        self.replicated.iter().chain(self.places().chain(referring).map(|(table, _)| table)).chain(self.numbered.keys())
+    }
+
+    pub fn is_declared_as(table: &Table, declared: &str) -> bool {
+        is_named(table, declared)
     }
 
     pub fn is_replicated(&self, table: &Table) -> bool {
@@ -126,31 +152,72 @@ impl Layout {
 
     /// The columns whose value decides a row's shard, each with the name of the rule that it follows.
     pub fn distribution_columns(&self, table: &Table) -> Result<Vec<(usize, String)>> {
+        let position =
+            |name: &str| table.columns.iter().position(|column| column.name.to_lowercase() == name.to_lowercase());
         let mut found = Vec::new();
         for place in self.places().filter(|(name, _)| is_named(table, name)) {
-            let Some(column) = table.columns.iter().position(|column| column.name.to_lowercase() == place.1) else {
+            let Some(column) = position(&place.1) else {
                 fail!(Settings, "the settings place rows by {}.{}, but there is no such column", place.0, place.1);
             };
-            found.push((column, self.rule(place)));
+            found.extend(self.rules(place).into_iter().map(|rule| (column, rule)));
         }
+        if self.has_global_keys {
+            let rule = |name: &str, key: &str| format!("primary key {:?}", (&table.schema, name, key));
+            if let [key] = table.primary_key() {
+                found.extend(position(key).map(|column| (column, rule(&table.name.name, key))));
+            }
+            for ForeignKey { column, table: other, key } in &table.foreign_keys {
+                let spellings = [other.to_lowercase(), format!("{}.{other}", table.schema).to_lowercase()];
+                let Some(column) =
+                    position(column).filter(|_| !spellings.iter().any(|name| self.replicated.contains(name)))
+                else {
+                    continue;
+                };
+                // A bare name means the table that the search path finds, which is in this schema only if this table is.
+                let declared = spellings.iter().skip(table.name.schema.is_some().into());
+                let declared = declared.flat_map(|name| self.rules(&(name.clone(), key.to_lowercase())));
+                found.extend(declared.chain([rule(other, key)]).map(|rule| (column, rule)));
+            }
+        }
+        let mut seen = HashSet::new();
+        found.retain(|key| seen.insert(key.clone()));
         Ok(found)
     }
 
-    fn places(&self) -> impl Iterator<Item = &Place> {
-        self.shard_keys.iter().chain(self.parents.iter().flat_map(|(child, parent)| [child, parent]))
+    /// Whether each value of the one column, unless it is NULL, is declared to have exactly one row of the other.
+    pub(super) fn is_reference(&self, from: (&Table, &str), to: (&Table, &str)) -> bool {
+        let is = |(table, column): (&Table, &str), place: &Place| {
+            is_named(table, &place.0) && column.to_lowercase() == place.1
+        };
+        // A partition has only some of its table's rows.
+        to.0.partition_of.is_empty() && self.references.iter().any(|(own, other)| is(from, own) && is(to, other))
     }
 
-    /// All shard keys follow one rule, and a child follows its parent's.
-    fn rule<'a>(&'a self, place: &'a Place) -> String {
-        let parent = |place: &&Place| self.parents.iter().find(|(child, _)| child == *place).map(|(_, parent)| parent);
-        let line: Vec<&Place> = std::iter::successors(Some(place), parent).take(MAX_GENERATIONS).collect();
-        match line.last() {
-            Some((table, column)) if !line.iter().any(|place| self.shard_keys.contains(place)) => {
-                format!("{table}.{column}")
-            }
-            _ => "shardKey".to_owned(),
-        }
+    fn places(&self) -> impl Iterator<Item = &Place> {
+        let keys = self.shard_keys.iter().map(|(place, _)| place);
+        keys.chain(self.parents.iter().flat_map(|(child, parent)| [child, parent]))
     }
+
+    /// A column follows the rule of each of its ancestors: that of its key space, or else the ancestor's own.
+    fn rules(&self, place: &Place) -> Vec<String> {
+        let mut line = vec![place];
+        for at in 0.. {
+            let Some(child) = line.get(at).copied() else { break };
+            for (_, parent) in self.parents.iter().filter(|(own, _)| own == child) {
+                line.extend((!line.contains(&parent)).then_some(parent));
+            }
+        }
+        let rule = |place: &Place| match self.shard_keys.iter().find(|(key, _)| key == place) {
+            Some((_, space)) => Some(format!("{KEY_SPACE_RULE}{space}\0")),
+            None => self.parents.iter().any(|(_, parent)| parent == place).then(|| format!("{}.{}", place.0, place.1)),
+        };
+        line.into_iter().filter_map(rule).collect()
+    }
+}
+
+/// The key space of a rule that is a shard key's.
+pub(super) fn key_space(rule: &str) -> Option<&str> {
+    Some(rule.strip_prefix(KEY_SPACE_RULE)?.split_once('\0')?.0)
 }
 
 /// What is declared of a table holds for its partitions.

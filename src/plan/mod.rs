@@ -49,12 +49,13 @@ mod tests;
 
 pub(crate) use bind::{names, wide_names};
 pub(crate) use engine::{Form, of as engine_of};
-pub(crate) use facts::Facts;
-pub(crate) use layout::{Layout, Numbered};
+pub(crate) use facts::{Facts, Joining};
+pub(crate) use layout::{Layout, Numbered, Place};
 pub(crate) use pipeline::plan;
 pub(crate) use planned::{Attempt, Method, Plan};
 pub(crate) use print::{
-    Audience, Coordinator, Fetch, Fragment, Gap, Gather, Inputs, Reading, Rows, Scalar, Scattered, Selection, Verbatim,
+    Audience, Coordinator, Fetch, Fragment, Gap, Gather, Inputs, Reading, Routing, RoutingKey, Rows, Scalar, Scattered,
+    Selection, Verbatim,
 };
 pub(crate) use text::{Limits, Text, names_the_clock};
-pub(crate) use tree::{SHARD_COLUMN, Window};
+pub(crate) use tree::{Lead, Matches, SHARD_COLUMN, Window, class_of};

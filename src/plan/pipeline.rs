@@ -5,17 +5,17 @@ use sqlparser::keywords::Keyword;
 use super::bind::{self, bind, with_stack};
 use super::context::Context;
 use super::engine;
-use super::facts::Facts;
+use super::facts::{Facts, Joining};
 use super::last_resort::last_resort;
 use super::planned::{Attempt, Method, Plan};
-use super::print::{Coordinator, Rows, Verbatim};
+use super::print::{Coordinator, Routing, Rows, Verbatim};
 use super::properties::{Distribution, row_volatility, volatility};
 use super::rewrite::{rewrite, with_total};
 use super::text::Text;
 use super::tree::{Column, Query, Role, Walk};
-use crate::Result;
 use crate::error::fail;
 use crate::sql::{Dialect, Type, Volatility};
+use crate::{ErrorKind, Result};
 
 pub fn plan(text: &Text, facts: &Facts<'_>, attempt: Attempt) -> Result<Plan> {
     let engine = engine::of(text.dialect, facts.catalog.mariadb);
@@ -52,6 +52,9 @@ fn as_written(verbatim: Verbatim, facts: &Facts<'_>) -> Plan {
     Plan {
         method: Method::Verbatim(verbatim),
         scalars: None,
+        counted: None,
+        routing: None,
+        advice: Vec::new(),
         shape: "gather",
         reason: "one shard answers it as it was written",
         rules: Vec::new(),
@@ -63,6 +66,13 @@ fn as_written(verbatim: Verbatim, facts: &Facts<'_>) -> Plan {
 fn from_tree(mut context: Context<'_>, text: &Text) -> Result<Plan> {
     let (query, columns) = bind(&mut context, text)?;
     check_outputs(text.dialect, &columns, context.facts.columns)?;
+    let (routing, advice) = (Routing::new(&context, &query), context.missing_declarations(&query));
+    let plan =
+        if context.facts.joining == Joining::Counted { counted(context, query)? } else { cheapest(context, query)? };
+    Ok(Plan { routing, advice: if plan.shape == "gather" { advice } else { Vec::new() }, ..plan })
+}
+
+fn cheapest(mut context: Context<'_>, query: Query) -> Result<Plan> {
     // Copies of a CTE are worth having only if the shards can then answer them together.
     if context.is_ambitious && query.queries().any(|inner| !inner.with.is_empty()) {
         let mut copying = context.clone();
@@ -72,6 +82,18 @@ fn from_tree(mut context: Context<'_>, text: &Text) -> Result<Plan> {
         }
     }
     shaped(&mut context, query)
+}
+
+fn counted(mut context: Context<'_>, query: Query) -> Result<Plan> {
+    let refusal = || ErrorKind::Unsupported.error("its rows cannot be counted in batches");
+    let (rows, number) = context.as_counted_rows(&query).ok_or_else(refusal)?;
+    let plan = shaped(&mut context, rows)?;
+    let Method::Coordinator(pulled) = plan.method else { return Err(refusal()) };
+    if !pulled.gather.lead.as_ref().is_some_and(|lead| lead.can_batch) {
+        return Err(refusal());
+    }
+    let distributed = context.distribute_whole(number)?;
+    Ok(Plan { method: Method::Coordinator(Coordinator::new(&mut context, distributed)), counted: Some(pulled), ..plan })
 }
 
 fn fetches_little(plan: &Plan) -> bool {
@@ -96,7 +118,8 @@ fn shaped(context: &mut Context<'_>, mut query: Query) -> Result<Plan> {
         }
     };
     context.check_wanted()?;
-    Ok(Plan { method, scalars, shape, reason, rules: context.fired.clone(), volatility, row_volatility })
+    let (rules, (counted, routing, advice)) = (context.fired.clone(), Default::default());
+    Ok(Plan { method, scalars, counted, routing, advice, shape, reason, rules, volatility, row_volatility })
 }
 
 /// The query as rows that each come from one shard, if it is that, and why or why not.

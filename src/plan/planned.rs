@@ -1,6 +1,6 @@
 //! What planning gives.
 
-use super::print::{Coordinator, Gather, Inputs, Rows, Scalar, Verbatim};
+use super::print::{Audience, Coordinator, Fragment, Gather, Inputs, Routing, Rows, Scalar, Verbatim};
 use crate::sql::Volatility;
 
 #[derive(Clone, Debug)]
@@ -8,6 +8,11 @@ pub struct Plan {
     pub method: Method,
     /// Gives one row, with the values of subqueries that the method's filters need.
     pub scalars: Option<Coordinator>,
+    /// Rows that are counted first. The method then only shows their number.
+    pub counted: Option<Coordinator>,
+    pub routing: Option<Routing>,
+    /// What the operator could declare to make it cheaper.
+    pub advice: Vec<String>,
     pub shape: &'static str,
     pub reason: &'static str,
     /// The rules that changed the tree, in the order in which they first did.
@@ -57,6 +62,23 @@ impl Method {
 }
 
 impl Plan {
+    /// Every query that the coordinator runs on fragments.
+    pub fn coordinators(&self) -> impl Iterator<Item = &Coordinator> {
+        let own = if let Method::Coordinator(coordinator) = &self.method { Some(coordinator) } else { None };
+        self.scalars.iter().chain(&self.counted).chain(own).flat_map(Coordinator::all)
+    }
+
+    pub fn gathers(&self) -> impl Iterator<Item = &Gather> {
+        let own = if let Method::Verbatim(verbatim) = &self.method { Some(&verbatim.gather) } else { None };
+        self.coordinators().map(|coordinator| &coordinator.gather).chain(own)
+    }
+
+    /// Those of all its statements that read sharded rows.
+    pub fn audiences(&self) -> impl Iterator<Item = &Audience> {
+        let own = if let Method::Rows(rows) = &self.method { rows.is_sharded.then_some(&rows.audience) } else { None };
+        self.gathers().flat_map(|gather| &gather.fragments).map(Fragment::audience).chain(own)
+    }
+
     /// Adds the plan's scalars, with no values yet.
     pub fn with_scalars(&self, inputs: Inputs) -> Inputs {
         let types = self.scalars.iter().flat_map(|scalars| &scalars.output_types);
@@ -69,6 +91,6 @@ impl Plan {
             Method::Coordinator(coordinator) => coordinator.size_bytes(),
             Method::Verbatim(verbatim) => verbatim.size_bytes(),
         };
-        own + self.scalars.as_ref().map_or(0, Coordinator::size_bytes)
+        own + self.scalars.iter().chain(&self.counted).map(Coordinator::size_bytes).sum::<usize>()
     }
 }

@@ -16,6 +16,8 @@ pub enum Piece {
     Shard,
     /// One of the user's parameters.
     Param(usize),
+    /// One of the literals that the request's filters compare with.
+    Literal(usize),
     /// A value that Riffle binds. Copies of one piece share a placeholder.
     Value(Arc<Bound>),
     /// The number of rows in the whole result.

@@ -38,8 +38,13 @@ keys! {
         NUMBERED "riffle.table.*.tables", Numbered, "", "A name such as `orders_{n}`, where `{n}` is digits. The table is the union of all such tables, each of which is a shard.";
         TABLE_GROUP "riffle.table.*.tableGroup", Text, "", "Numbered tables with the same name here are sharded alike, so tables of one number can be joined.";
         REPLICATED "riffle.table.*.replicated", Flag, "", "Every shard has all of this table's rows.";
-        SHARD_KEY "riffle.table.*.shardKey", Text, "", "The column that decides a row's shard. Equal values, in any such table, are on one shard.";
-        PARENT "riffle.table.*.parent", Parent, "", "`COLUMN:OTHER.COLUMN`: each row is on the shard of the row it refers to. The other column is unique across shards.";
+        SHARD_KEY "riffle.table.*.shardKey", Text, "", "The column that decides a row's shard. Equal values, in any table of its key space, are on one shard.";
+        PARENT "riffle.table.*.parent", Parent, "", "`COLUMN:OTHER.COLUMN`, or a list: each row is on the shard of the row it refers to. The other column is unique across shards.";
+        KEY_SPACE "riffle.table.*.keySpace", Text, "", "Shard keys place equal values together only among tables with the same name here. Otherwise all share one space.";
+        REFERENCES "riffle.table.*.references", Parent, "", "`COLUMN:OTHER.COLUMN`, or a list: each value that is not NULL has exactly one row in the other table, on any shard.";
+        GLOBAL_KEYS "riffle.keys.global", Flag, "false", "Every sharded table's primary key is unique across shards. Each foreign key to one then acts as a `parent`.";
+        HINT "riffle.routing.hint", Text, "", "A query of one parameter, a shard key's value, that gives a shard's name. It only says where to look first.";
+        SPACE_HINT "riffle.routing.hint.*", Text, "", "The same, for the key space with this name.";
         PURE_FUNCTION "riffle.function.*.pure", Flag, "", "This user-defined function reads no sharded table, and its result depends only on its arguments.";
         POOL_SIZE "riffle.pool.size", Count, "16", "The most connections to each server or replica, for each login, that read rows. Two more order keys and cancel statements.";
         IDLE_TIMEOUT "riffle.pool.idleTimeout", Duration, "1m", "A connection that has not been used for this long is closed.";

@@ -14,7 +14,7 @@ use std::time::Duration;
 pub(crate) use file::from_json;
 use keys::Key;
 use value::Form;
-pub(crate) use value::{mask_url, parse_duration, parse_flag, parse_parent};
+pub(crate) use value::{mask_url, parse_duration, parse_flag, parse_parents};
 
 use crate::error::fail;
 use crate::{ErrorKind, Result};
@@ -109,6 +109,13 @@ impl Settings {
     /// The members of a family, as what stands for its `*` and the value.
     pub(crate) fn family(&self, key: &'static Key) -> impl Iterator<Item = (&str, &str)> {
         self.values.iter().filter_map(|(name, (_, value))| Some((member(key.name, name)?, value.as_str())))
+    }
+
+    /// A copy in which these keys are not set.
+    pub(crate) fn without(&self, keys: &[&Key]) -> Self {
+        let mut rest = self.clone();
+        rest.values.retain(|_, (known, _)| keys.iter().all(|key| key.name != known.name));
+        rest
     }
 
     /// Gives this key the value that it has in `earlier`, and says whether that undid a change.

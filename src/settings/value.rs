@@ -51,7 +51,10 @@ impl Form {
                 value.matches("{n}").count() == 1 && !value.starts_with('{'),
                 "a name with one {n} after its start, as in orders_{n}".into(),
             ),
-            Self::Parent => (parse_parent(value).is_some(), "COLUMN:TABLE.COLUMN, as in order_id:orders.id".into()),
+            Self::Parent => (
+                parse_parents(value).is_some(),
+                "COLUMN:TABLE.COLUMN, as in order_id:orders.id, or several with commas between".into(),
+            ),
             Self::Choice(choices) => {
                 (choices.iter().any(|c| c.eq_ignore_ascii_case(value)), format!("one of {}", choices.join(", ")))
             }
@@ -64,12 +67,15 @@ pub(crate) fn parse_flag(text: &str) -> Option<bool> {
     text.to_ascii_lowercase().parse().ok()
 }
 
-/// Splits `COLUMN:TABLE.COLUMN`.
-pub(crate) fn parse_parent(text: &str) -> Option<[&str; 3]> {
-    let (column, other) = text.split_once(':')?;
-    let (table, other_column) = other.rsplit_once('.')?;
-    let names = [column, table, other_column].map(str::trim);
-    names.iter().all(|name| !name.is_empty()).then_some(names)
+/// Splits a list of `COLUMN:TABLE.COLUMN`.
+pub(crate) fn parse_parents(list: &str) -> Option<Vec<[&str; 3]>> {
+    let items = list.split(',').filter(|item| !item.trim().is_empty()).map(|item| {
+        let (column, other) = item.split_once(':')?;
+        let (table, other_column) = other.rsplit_once('.')?;
+        let names = [column, table, other_column].map(str::trim);
+        names.iter().all(|name| !name.is_empty() && !name.contains(':')).then_some(names)
+    });
+    items.collect::<Option<Vec<_>>>().filter(|items| !items.is_empty())
 }
 
 /// Reads Pinot's periods (`1d2h30m15s`, in any letter case), and `ms` as well. A bare number other than 0 is ambiguous.

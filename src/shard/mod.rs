@@ -91,6 +91,11 @@ struct Position {
 trait Engine: Send + Sync {
     async fn connect(&self) -> Result<Box<dyn Connection>>;
 
+    /// Whether a statement can be sent before the last one has been answered.
+    fn pipelines(&self) -> bool {
+        false
+    }
+
     /// The same server, for another role. Nothing if it has no roles.
     fn with_login(&self, _: &Login) -> Option<Arc<dyn Engine>> {
         None
@@ -104,6 +109,9 @@ trait Connection: Send {
     async fn begin(&mut self, opening: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>>;
 
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()>;
+
+    /// For a statement with few rows. An engine that pipelines returns before the shard has answered.
+    async fn start_query(&mut self, statement: Statement) -> Result<BoxFuture<'static, Result<Batch>>>;
 
     /// `declared` holds the type ids that a PostgreSQL client gave its parameters, or 0.
     async fn describe(&mut self, statement: &Statement, declared: &[u32]) -> Result<Description>;
@@ -139,7 +147,7 @@ trait Connection: Send {
         Ok(Position::default())
     }
 
-    /// Readies the session to run a coordinator query on these rows.
+    /// Readies the session to run a coordinator query on these rows, in the place of any that it was given before.
     async fn stage(&mut self, stage: &Stage, rows: Arc<Vec<Batch>>) -> Result<()>;
 
     /// Undoes what staging did to how other statements run.

@@ -43,6 +43,10 @@ impl Pool {
         Self { shard, connections, places: Arc::new(Semaphore::new(size)), lifetime, has_failed }
     }
 
+    pub fn pipelines(&self) -> bool {
+        self.connections.manager().engine.pipelines()
+    }
+
     pub async fn permit(&self) -> Permit {
         Permit { pool: self.clone(), _place: self.places.clone().acquire_owned().await.expect("it is never closed") }
     }

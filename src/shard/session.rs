@@ -39,6 +39,7 @@ pub(crate) struct Session {
 #[derive(Default)]
 struct State {
     shard: Arc<str>,
+    pipelines: bool,
     trips: AtomicU64,
     rows: AtomicU64,
     reused: AtomicBool,
@@ -47,7 +48,7 @@ struct State {
 
 impl State {
     fn blame(&self, error: Error) -> Error {
-        error.at(format_args!("shard {}", self.shard))
+        error.at(format_args!("shard {}", self.shard)).with_unreachable_server(Some(self.shard.clone()))
     }
 }
 
@@ -77,7 +78,11 @@ impl Outlet {
 
 impl Session {
     pub fn open(permit: Permit, opening: Arc<Opening>) -> Self {
-        let state = Arc::new(State { shard: permit.pool.shard.clone(), ..State::default() });
+        let state = Arc::new(State {
+            shard: permit.pool.shard.clone(),
+            pipelines: permit.pool.pipelines(),
+            ..State::default()
+        });
         let (jobs, queue) = mpsc::unbounded_channel();
         let (stamped, stamp) = oneshot::channel();
         let (closed, sessions) = (permit.pool.lifetime.closing.child_token(), permit.pool.lifetime.sessions.clone());
@@ -129,6 +134,19 @@ impl Session {
             all.append(&batch);
         }
         Ok(all)
+    }
+
+    /// Like `fetch`, but it is queued at once, and an engine that pipelines does not keep the next statement waiting for it.
+    pub fn fetch_ahead(&self, statement: Statement) -> BoxFuture<'static, Result<Batch>> {
+        let started = self.call(|connection| async move { connection.start_query(statement).await }.boxed());
+        self.state.trips.fetch_sub(self.state.pipelines.into(), Relaxed);
+        let (state, stamp) = (self.state.clone(), self.stamp.clone());
+        async move {
+            let rows = started.await?;
+            stamp.await?;
+            rows.await.map_err(|error| state.blame(error))
+        }
+        .boxed()
     }
 
     pub async fn describe(&self, statement: Statement, declared: Vec<u32>) -> Result<Description> {

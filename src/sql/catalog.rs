@@ -24,7 +24,8 @@ pub(crate) struct Names {
     pub functions: BTreeSet<String>,
     /// A fingerprint must also cover what lies beneath the tables, which costs more.
     pub is_deep: bool,
-    /// It must also cover these tables of logical shards, and what this search finds.
+    pub with_foreign_keys: bool,
+    /// A fingerprint must also cover these tables of logical shards, and what this search finds.
     pub members: Vec<Name>,
     pub search: super::Search,
 }
@@ -62,6 +63,10 @@ pub(crate) struct Table {
     pub columns: Vec<TableColumn>,
     /// Sets of columns that no two rows share unless one is NULL. The primary key is first.
     pub unique_keys: Vec<Vec<String>>,
+    /// The first of `unique_keys` is the primary key.
+    pub has_primary_key: bool,
+    /// Those of one column, to the primary key of a table in the same schema. Only read if `Names` asks for them.
+    pub foreign_keys: Vec<ForeignKey>,
     /// Enforced foreign keys: a column, and the table (by its `name`) and unique column that it refers to.
     pub references: Vec<(String, Name, String)>,
     /// Every name of the partitioned tables above it.
@@ -82,7 +87,18 @@ pub(crate) struct Table {
     pub is_shared: bool,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ForeignKey {
+    pub column: String,
+    pub table: String,
+    pub key: String,
+}
+
 impl Table {
+    pub fn primary_key(&self) -> &[String] {
+        self.unique_keys.first().filter(|_| self.has_primary_key).map_or(&[], Vec::as_slice)
+    }
+
     /// The queries that a shard runs on behalf of one that reads it.
     pub fn definitions(&self) -> impl Iterator<Item = &str> {
         let own = if let TableKind::View(definition) = &self.kind { Some(definition) } else { None };

@@ -5,7 +5,8 @@ mod lex;
 mod members;
 
 pub(crate) use catalog::{
-    Catalog, Function, Guard, Hook, Identity, Name, Names, Policy, Table, TableColumn, TableKind, Volatility,
+    Catalog, ForeignKey, Function, Guard, Hook, Identity, Name, Names, Policy, Table, TableColumn, TableKind,
+    Volatility,
 };
 
 pub(crate) use lex::{Lexeme, lex};

@@ -1,6 +1,8 @@
 """`riffle check`, help and completions."""
 
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 

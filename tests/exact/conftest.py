@@ -4,7 +4,7 @@ import pytest
 
 from harness import MariaDb, Postgres, Riffle
 
-from . import shop
+from . import helpdesk, shop
 from .cluster import Cluster
 from .logical import LogicalCluster
 from .oracle import SqliteFile
@@ -64,6 +64,18 @@ class Lab:
         open_database = self._database_maker(engine)
         return Cluster(engine, lambda part: open_database(f"{name}_{part}"))
 
+    def helpdesk(self, engine):
+        if (engine, "helpdesk") not in self._clusters:
+            self._clusters[engine, "helpdesk"] = helpdesk.load(self.empty_cluster(engine, "helpdesk"))
+        return self._clusters[engine, "helpdesk"]
+
+    def bare_client(self, urls, settings):
+        """With none of the shop's declarations."""
+        key = repr(("bare", urls, settings))
+        if key not in self._clients:
+            self._clients[key] = self._stack.enter_context(Riffle.serve(urls, settings)).client
+        return self._clients[key]
+
     def database(self, engine, name):
         return self._database_maker(engine)(name)
 
@@ -107,6 +119,11 @@ def engine(request):
 @pytest.fixture
 def cluster(lab, engine):
     return lab.cluster(engine)
+
+
+@pytest.fixture
+def desk(lab, engine):
+    return lab.helpdesk(engine)
 
 
 @pytest.fixture

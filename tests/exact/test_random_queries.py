@@ -5,6 +5,7 @@ import pytest
 
 from harness import RequestFailed, rows
 
+from . import shop
 from .cluster import assert_exact_but_for_ties, walk
 from .generator import Generator, KeyGenerator
 from .logical import LAYOUTS
@@ -28,6 +29,18 @@ def test_random_queries_on_logical_shards(lab, engine, layout, query_seed, pytes
     client = lab.client(cluster.urls, cluster.settings)
     try_queries(cluster, client, Generator, check_pages, f"{layout} {query_seed}", count // 2)
     try_queries(cluster, client, KeyGenerator, check_rows, f"{layout} {query_seed}", count)
+
+
+def test_random_queries_with_global_keys_and_references(lab, cluster, query_seed, pytestconfig):
+    # Without their shard key, orders are tied to customers only by the foreign key or the reference.
+    settings = {key: value for key, value in shop.SETTINGS.items() if "orders.shardKey" not in key}
+    for name, declared in [
+        ("global", {"riffle.keys.global": True, "riffle.table.visits.keySpace": "other"}),
+        ("references", {"riffle.table.orders.references": "customer_id:customers.id"}),
+    ]:
+        client, count = lab.bare_client(cluster.urls, settings | declared), pytestconfig.getoption("queries")
+        try_queries(cluster, client, Generator, check_pages, f"{name} {query_seed}", count // 3)
+        try_queries(cluster, client, KeyGenerator, check_rows, f"{name} {query_seed}", count)
 
 
 def try_queries(cluster, client, generator, check, seed, count):

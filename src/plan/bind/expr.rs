@@ -109,7 +109,7 @@ impl Binder<'_, '_> {
     }
 
     pub(super) fn value(&self, ast::ValueWithSpan { value, span: _ }: &ast::ValueWithSpan) -> Result<Expr> {
-        let literal = |kind, spelling| Ok(Expr::Literal(Literal { kind, spelling }));
+        let literal = |kind, spelling| Ok(Expr::Literal(Literal { kind, spelling, slot: None }));
         match value {
             ast::Value::Null => literal(LiteralKind::Null, "NULL".to_owned()),
             ast::Value::Boolean(truth) => literal(LiteralKind::Word, truth.to_string()),
@@ -127,6 +127,10 @@ impl Binder<'_, '_> {
                 }
             }
             ast::Value::Placeholder(text) => {
+                if let Some((slot, spelling)) = self.text.literal(text) {
+                    let kind = if spelling.starts_with('\'') { LiteralKind::Text } else { LiteralKind::Number };
+                    return Ok(Expr::Literal(Literal { kind, spelling: spelling.clone(), slot: Some(slot) }));
+                }
                 let param = placeholder_index(text).map(Expr::Param);
                 param.or_else(|| self.text.list(text).map(Expr::Constants)).ok_or_else(|| unsupported(text))
             }

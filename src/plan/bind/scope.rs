@@ -130,7 +130,7 @@ impl Binder<'_, '_> {
                 && !self.may_be_made_up(&name) =>
             {
                 let kind = if names_the_clock(&name) { LiteralKind::Clock } else { LiteralKind::Text };
-                Ok(Expr::Literal(Literal { kind, spelling: format!("'{}'", name.replace('\'', "''")) }))
+                Ok(Expr::Literal(Literal { kind, spelling: format!("'{}'", name.replace('\'', "''")), slot: None }))
             }
             None => self.whole_row(&[ident]),
         }

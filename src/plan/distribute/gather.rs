@@ -40,8 +40,11 @@ impl Context<'_> {
         // Filtered units are likely the small ones, whose keys can reduce the others.
         units.sort_by_key(|unit| unit.filters.is_empty());
         let mut may_aggregate = self.is_ambitious;
-        for mut unit in units {
-            unit.links.extend(terms.iter().cloned());
+        units.iter_mut().for_each(|unit| unit.links.extend(terms.iter().cloned()));
+        let is_led = matches!(self.fragments.first(), Some(Fragment { delivery: Delivery::Leading(_), .. }));
+        while !units.is_empty() {
+            // A page's own keys are fewer than any filter's, and pass from one look-up to the next.
+            let unit = units.remove(units.iter().position(|unit| is_led && self.is_reducible(unit)).unwrap_or(0));
             match may_aggregate.then(|| self.aggregate_eagerly(select, &unit)).flatten() {
                 Some(aggregated) => may_aggregate = aggregated == Aggregated::Keys,
                 None => self.fetch(select, &unit),

@@ -18,8 +18,9 @@ mod gather;
 pub use coercion::{Coercion, Operand};
 
 use super::context::{Context, Reach};
+use super::facts::Joining;
 use super::properties::is_random;
-use super::rewrite::OutputOrder;
+use super::rewrite::{Led, OutputOrder};
 use super::tree::*;
 use crate::Result;
 use crate::error::fail;
@@ -28,16 +29,42 @@ use crate::error::fail;
 pub struct Distributed {
     pub coordinator: Paged,
     pub coercions: Vec<Coercion>,
+    pub led: Option<Led>,
 }
 
 impl Context<'_> {
-    pub fn distribute(&mut self, mut query: Query) -> Result<Distributed> {
-        let is_led = self.push_page(&mut query).is_some();
-        let mut order = self.order_outputs(&mut query, self.facts.columns, Reach::AllShards)?;
-        if is_led {
+    pub fn distribute(&mut self, query: Query) -> Result<Distributed> {
+        if self.facts.joining != Joining::Gathered && query.select().is_some_and(Select::is_plain) {
+            let (mut pulling, mut led_query) = (self.clone(), query.clone());
+            if let Some(led) = pulling.push_page(&mut led_query, true) {
+                let distributed = pulling.distribute_led(led_query, Some(led));
+                let is_of_use = |led: &Led| led.lead.can_batch || led.lead.matches == Matches::One;
+                if let Some(distributed) = distributed.ok().filter(|own| own.led.as_ref().is_some_and(is_of_use)) {
+                    *self = pulling;
+                    return Ok(distributed);
+                }
+            }
+        }
+        let mut query = query;
+        let led = self.push_page(&mut query, false);
+        self.distribute_led(query, led)
+    }
+
+    fn distribute_led(&mut self, mut query: Query, mut led: Option<Led>) -> Result<Distributed> {
+        let mut order = self.order_outputs(
+            &mut query,
+            if self.facts.joining == Joining::Counted { &[] } else { self.facts.columns },
+            Reach::AllShards,
+        )?;
+        if led.as_ref().is_some_and(|led| led.lead.matches < Matches::Any) {
             order.keep_first_key();
         }
-        self.distribute_ordered(query, order)
+        let distributed = self.distribute_ordered(query, order)?;
+        let is_reduced = |fragment: &Fragment| matches!(&fragment.delivery, Delivery::Scatter { reductions, .. } if !reductions.is_empty());
+        if let Some(led) = &mut led {
+            led.lead.can_batch = self.fragments[1..].iter().all(is_reduced);
+        }
+        Ok(Distributed { led, ..distributed })
     }
 
     /// The plan of one row that has the values of the subqueries that were taken out of filters.
@@ -71,7 +98,7 @@ impl Context<'_> {
             self.give_each_read_its_own_table(&mut query)?;
         }
         self.origins.clear();
-        Ok(Distributed { coordinator: order.over(query), coercions })
+        Ok(Distributed { coordinator: order.over(query), coercions, led: None })
     }
 
     fn distribute_query(&mut self, query: &mut Query) {

@@ -51,6 +51,18 @@ impl Audience {
         self.scope.as_ref().is_some_and(|scope| *scope != Scope::default())
     }
 
+    /// The only shards that it could ask, if a filter names them.
+    pub fn named(&self, inputs: &Inputs) -> Option<Vec<String>> {
+        let name = |wanted: &Wanted| match wanted {
+            Wanted::Name(name) => Some(name.clone()),
+            Wanted::Param(index) => match &inputs.params[*index] {
+                Bound::Value(Value::Text(name)) => String::from_utf8(name.to_vec()).ok(),
+                _ => None,
+            },
+        };
+        self.wanted.iter().find_map(|list| list.iter().map(name).collect())
+    }
+
     pub fn members<'m>(&self, inputs: &Inputs, server: &'m Members) -> Vec<&'m Member> {
         let Some(scope) = &self.scope else { return vec![&server.home] };
         // MySQL ignores spaces at the end.

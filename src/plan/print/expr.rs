@@ -17,7 +17,8 @@ impl Printer<'_, '_> {
         match expr {
             Expr::Column(id) => self.column(*id),
             Expr::Output(at) => self.put((at + 1).to_string()),
-            Expr::Literal(Literal { kind: _, spelling }) => self.put(spelling),
+            Expr::Literal(Literal { slot: Some(slot), .. }) => self.put(Piece::Literal(*slot)),
+            Expr::Literal(Literal { kind: _, spelling, slot: None }) => self.put(spelling),
             Expr::Param(index) => self.put(Piece::Param(*index)),
             Expr::Constants(chunks) => self.put(of_chunks(chunks)),
             Expr::Total => self.put(Piece::Total),

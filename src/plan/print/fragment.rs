@@ -29,7 +29,7 @@ pub struct Fragment {
 pub enum Fetch {
     Scatter(Scatter),
     Page(Box<Rows>, Amounts),
-    /// The rows of the request's own page, each of which gives one row of the answer. Its last column is their place.
+    /// The rows that give the answer its order, a page or a batch at a time. Its last column is their place.
     Leading(Box<Rows>),
 }
 

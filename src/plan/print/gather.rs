@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 
 use super::audience::{MOST_BRANCHES, union};
-use super::fragment::{Fetch, Fragment, Scatter};
+use super::fragment::{Fragment, Scatter};
 use super::supply::Supplied;
 use super::{Inputs, column, select_list};
 use crate::plan::context::Context;
 use crate::plan::distribute::Coercion;
 use crate::plan::engine::{Form, Supply};
 use crate::plan::template::{Piece, Sql, sql};
+use crate::plan::tree::{Lead, Matches};
 use crate::row::{Batch, Cell};
-use crate::sql::{Member, Sorting, Stage, Statement};
+use crate::sql::{Member, Sorting, Stage, Statement, Type};
 
 /// A longer list of keys would cost the shards more to plan than it saves.
 const MOST_REDUCTION_KEYS: usize = 5000;
@@ -23,6 +24,8 @@ pub struct Gather {
     /// In the order in which they must be fetched.
     pub fragments: Vec<Fragment>,
     pub(super) coercions: Vec<Coercion>,
+    /// Set if the first fragment leads.
+    pub lead: Option<Lead>,
 }
 
 /// What stands for the fragments' rows in a statement.
@@ -61,11 +64,16 @@ impl Gather {
         {
             fragment.copies = reader.pieces().iter().filter(|piece| **piece == Piece::Rows(at)).count().max(1);
         }
-        Self { fragments, coercions }
+        Self { fragments, coercions, lead: None }
     }
 
     pub fn is_led(&self) -> bool {
-        self.fragments.first().is_some_and(|fragment| matches!(fragment.fetch, Fetch::Leading(_)))
+        self.lead.is_some()
+    }
+
+    /// Whether a page needs as many leading rows as it takes to fill it.
+    pub fn is_pulled(&self) -> bool {
+        self.lead.as_ref().is_some_and(|lead| lead.matches > Matches::One)
     }
 
     /// What every shard runs for a scattered fragment, given the rows of those before it.
@@ -81,14 +89,17 @@ impl Gather {
         let mut template = sql!("SELECT {} {}", columns, rest);
         for (reduced, (source, at)) in reductions {
             let ty = &self.fragments[*source].types[*at];
-            // MySQL's IN does not compare JSON or shapes as its = does.
-            let can_list = engine.execution().supply == Supply::Arrays || (ty.direct && ty.sorting != Sorting::Unknown);
-            template.push(earlier.get(*source).filter(|_| can_list).and_then(|batches| few_keys(batches, *at)).map(
-                |keys| match &keys[..] {
-                    [] => sql!(" AND 1 = 0"),
-                    keys => sql!(" AND {} IN ({})", reduced, Sql::list(keys.iter().map(|key| engine.typed(*key, ty)))),
-                },
-            ));
+
+            template.push(
+                earlier.get(*source).filter(|_| can_list(inputs, ty)).and_then(|batches| few_keys(batches, *at)).map(
+                    |keys| match &keys[..] {
+                        [] => sql!(" AND 1 = 0"),
+                        keys => {
+                            sql!(" AND {} IN ({})", reduced, Sql::list(keys.iter().map(|key| engine.typed(*key, ty))))
+                        }
+                    },
+                ),
+            );
         }
         template.push(sql!("{}{}", grouping, inputs.limit(Some(most_rows), 0)));
         let carried: Vec<Sql> =
@@ -143,12 +154,17 @@ impl Gather {
     }
 }
 
+/// MySQL's IN does not compare JSON or shapes as its = does.
+pub(super) fn can_list(inputs: &Inputs, ty: &Type) -> bool {
+    inputs.engine.execution().supply == Supply::Arrays || (ty.direct && ty.sorting != Sorting::Unknown)
+}
+
 fn table_name(fragment: &Fragment, copy: usize) -> String {
     if copy == 0 { fragment.name.clone() } else { format!("{}_{copy}", fragment.name) }
 }
 
 /// A column's different values, if they are few.
-fn few_keys(batches: &[Batch], column: usize) -> Option<Vec<Cell<'_>>> {
+pub(super) fn few_keys(batches: &[Batch], column: usize) -> Option<Vec<Cell<'_>>> {
     let (mut keys, mut seen) = (Vec::new(), HashSet::new());
     for cell in batches.iter().flat_map(Batch::rows).map(|row| row.get(column)).filter(|cell| !cell.is_null()) {
         let mut text = Vec::new();

@@ -18,6 +18,7 @@ pub struct Inputs {
     pub params: Arc<[Bound]>,
     /// On PostgreSQL, the type that each parameter has in the user's own statement.
     pub param_types: Arc<[Option<Type>]>,
+    pub literals: Arc<[String]>,
     pub scalars: Arc<[Scalar]>,
     /// The value of `count(*) OVER ()`.
     pub total: u64,
@@ -48,6 +49,7 @@ impl Inputs {
             engine,
             params,
             param_types,
+            literals: Arc::new([]),
             scalars: Arc::new([]),
             total: 0,
             members: Arc::default(),
@@ -80,6 +82,7 @@ impl Inputs {
 
     fn own_text(&self, member: &Member, piece: &Piece) -> Option<String> {
         match piece {
+            Piece::Literal(slot) => Some(self.literals[*slot].clone()),
             Piece::Shard => Some(self.engine.shard_name(&member.name)),
             Piece::Table(table) => {
                 let name = if self.qualifies_tables { &table.full } else { &table.printed };
@@ -104,7 +107,7 @@ impl Inputs {
                     statement.text += text;
                     continue;
                 }
-                Piece::Table(_) | Piece::Shard => {
+                Piece::Table(_) | Piece::Shard | Piece::Literal(_) => {
                     statement.text.extend(self.own_text(member, piece));
                     continue;
                 }

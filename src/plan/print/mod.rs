@@ -11,6 +11,7 @@ mod ordered;
 mod predicate;
 mod probe;
 mod query;
+mod routing;
 mod rows;
 mod supply;
 mod united;
@@ -23,6 +24,7 @@ pub(super) use gather::Given;
 pub use gather::{Gather, Scattered};
 pub use inputs::{Inputs, Scalar};
 pub use predicate::Gap;
+pub use routing::{Routing, RoutingKey};
 pub use rows::{Reading, Rows};
 pub use verbatim::{Shadow, Verbatim};
 

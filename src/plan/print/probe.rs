@@ -142,13 +142,10 @@ impl Reading<'_> {
         if !self.is_united() {
             return self.statement(&union(self.counts([self.after(from), self.before(to)])));
         }
-        let counts = |member: &&Member| {
-            self.counts(self.between(member, from, to))
-                .iter()
-                .map(|count| self.inputs.on(member, count))
-                .collect::<Vec<_>>()
+        let counts = |(member, cases): (&&Member, _)| {
+            self.counts(cases).iter().map(|count| self.inputs.on(member, count)).collect::<Vec<_>>()
         };
-        self.statement(&union(self.members.iter().flat_map(counts).collect()))
+        self.statement(&union(self.members.iter().zip(self.between(from, to)).flat_map(counts).collect()))
     }
 
     pub(super) fn before(&self, gap: Option<Gap<'_>>) -> Vec<Case> {

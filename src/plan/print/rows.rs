@@ -214,8 +214,13 @@ impl<'a> Reading<'a> {
             if value.is_null() { Operand::Null } else { Operand::Known(engine.typed(value.cell(), ty)) }
         };
         let values: Vec<Operand> = gap.key.iter().zip(types).map(operand).collect();
-        let compared: Vec<_> =
-            keys.iter().zip(types).map(|(key, ty)| key.of(engine.compared_key(&key.expr, ty))).collect();
+        // A gap may give only the first keys.
+        let compared: Vec<_> = keys
+            .iter()
+            .zip(types)
+            .take(values.len())
+            .map(|(key, ty)| key.of(engine.compared_key(&key.expr, ty)))
+            .collect();
         predicate::cases(engine.execution(), &compared, &values, inclusive)
     }
 

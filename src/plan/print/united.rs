@@ -6,6 +6,7 @@
 //! ```
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 
 use super::audience::union;
 use super::predicate::{self, Case, Gap};
@@ -32,9 +33,15 @@ impl Reading<'_> {
         }
     }
 
-    /// The cases of a shard's rows after one gap, and of those before another.
-    pub(super) fn between(&self, member: &Member, from: Option<Gap<'_>>, to: Option<Gap<'_>>) -> [Vec<Case>; 2] {
-        [self.after(from.map(|gap| self.seen_by(member, gap))), self.before(to.map(|gap| self.seen_by(member, gap)))]
+    /// For each shard, the cases of its rows after one gap, and of those before another. Most share their values.
+    pub(super) fn between(&self, from: Option<Gap<'_>>, to: Option<Gap<'_>>) -> Vec<[Vec<Case>; 2]> {
+        let mut known = HashMap::new();
+        let of = |member: &&Member| {
+            let [from, to] = [from, to].map(|gap| gap.map(|gap| self.seen_by(member, gap)));
+            let sides = [from, to].map(|gap| gap.map(|gap| gap.ties));
+            known.entry(sides).or_insert_with(|| [self.after(from), self.before(to)]).clone()
+        };
+        self.members.iter().map(of).collect()
     }
 
     /// The rows have these columns, and then the shard's name if that is a key, and its place among the server's.
@@ -97,8 +104,8 @@ impl Reading<'_> {
         let is_sorted = limit.is_some() || self.inputs.engine.execution().merges_branches;
         let order = order_clause(self.inputs.dialect(), &self.keys).filter(|_| is_sorted);
         let mut branches = Vec::new();
-        for (place, member) in self.members.iter().enumerate() {
-            let [mut after, before] = self.between(member, from, self.ceiling.map(|key| Gap { key, ties: None }));
+        let cases = self.between(from, self.ceiling.map(|key| Gap { key, ties: None }));
+        for (place, (member, [mut after, before])) in self.members.iter().zip(cases).enumerate() {
             if after.is_empty() || (after.len() > 1 && !self.seeks_case_by_case()) {
                 after = vec![vec![predicate::any_case(&after)]];
             }

@@ -163,16 +163,9 @@ impl Context<'_> {
             (Source::Cte(_) | Source::Exchange(_), _) | (_, Home::Coordinator) => {
                 return Err("it reads a CTE that only the coordinator query has");
             }
-            (Source::Table { sample, .. }, Home::Sharded(columns)) => {
-                let key = |(at, rule): &(usize, String)| {
-                    let column = &relation.columns[*at];
-                    // Rows with equal keys are on one shard only among tables that are split into the same shards.
-                    let scope = relation.table.map(|table| &table.scope);
-                    let rule = format!("{rule} {} {scope:?}", column.class().unwrap_or_default());
-                    DistributionKey { value: *at, rule, not_null: column.not_null }
-                };
+            (Source::Table { sample, .. }, Home::Sharded(_)) => {
                 self.check_subqueries(sample, &[])?;
-                Distribution::Sharded(columns.iter().map(key).collect())
+                Distribution::Sharded(distribution_keys(relation))
             }
             (Source::Derived { query, is_lateral }, _) => {
                 self.subquery_distribution(query, if *is_lateral { before } else { outer })?
@@ -205,10 +198,10 @@ impl Context<'_> {
     fn constant(&self, column: ColumnId, expr: &Expr) -> Option<Term> {
         let (class, comparison) = (self.class(column)?, self.engine.semantics().comparison);
         let is_exact = match expr {
-            Expr::Literal(Literal { kind: LiteralKind::Number, spelling }) => {
+            Expr::Literal(Literal { kind: LiteralKind::Number, spelling, .. }) => {
                 class == INTEGERS && spelling.parse::<i64>().is_ok()
             }
-            Expr::Literal(Literal { kind: LiteralKind::Text, spelling }) if spelling.starts_with('\'') => {
+            Expr::Literal(Literal { kind: LiteralKind::Text, spelling, .. }) if spelling.starts_with('\'') => {
                 class.starts_with("text") || comparison == Comparison::Typed
             }
             Expr::Param(_) => class == INTEGERS || comparison != Comparison::Coercibility,
@@ -216,6 +209,19 @@ impl Context<'_> {
         };
         is_exact.then(|| Term::Constant(Box::new(expr.clone()), class.to_owned()))
     }
+}
+
+/// Those of a sharded table.
+pub(super) fn distribution_keys(relation: &Relation<'_>) -> Vec<DistributionKey<usize>> {
+    let Home::Sharded(columns) = &relation.home else { return Vec::new() };
+    let key = |(at, rule): &(usize, String)| {
+        let column = &relation.columns[*at];
+        // Rows with equal keys are on one shard only among tables that are split into the same shards.
+        let scope = relation.table.map(|table| &table.scope);
+        let rule = format!("{rule} {} {scope:?}", column.class().unwrap_or_default());
+        DistributionKey { value: *at, rule, not_null: column.not_null }
+    };
+    columns.iter().map(key).collect()
 }
 
 fn combined(left: Distribution, operator: SetOperator, right: Distribution) -> Verdict<Distribution> {

@@ -178,7 +178,9 @@ impl Context<'_> {
                 self.keys.borrow_mut().insert((leaf.relation, reach), key.clone());
                 key.into_iter().collect()
             }
-            (Source::Table { .. }, None) => table_keys(self.relation(leaf.relation), reach),
+            (Source::Table { .. }, None) => {
+                table_keys(self.relation(leaf.relation), reach, self.facts.layout.has_global_keys)
+            }
             (Source::Derived { .. } | Source::Function { .. } | Source::Cte(_) | Source::Exchange(_), None) => {
                 Vec::new()
             }
@@ -202,11 +204,16 @@ impl Context<'_> {
     }
 }
 
-fn table_keys(relation: &Relation<'_>, reach: Reach) -> Vec<UniqueKey> {
+fn table_keys(relation: &Relation<'_>, reach: Reach, has_global_keys: bool) -> Vec<UniqueKey> {
     let declared = relation.table.iter().flat_map(|table| &table.unique_keys);
     let places = declared.filter_map(|key| key.iter().map(|name| relation.position(name)).collect::<Option<Vec<_>>>());
+    let primary = relation.table.filter(|_| has_global_keys).map_or(&[][..], |table| table.primary_key());
+    let is_global =
+        |key: &UniqueKey| primary.iter().map(|name| relation.position(name)).eq(key.iter().copied().map(Some));
     let reaches = |key: &UniqueKey| match &relation.home {
-        Home::Sharded(columns) if reach == Reach::AllShards => columns.iter().any(|(at, _)| key.contains(at)),
+        Home::Sharded(columns) if reach == Reach::AllShards => {
+            is_global(key) || columns.iter().any(|(at, _)| key.contains(at))
+        }
         _ => true,
     };
     places.filter(|key| key.iter().all(|at| relation.columns[*at].not_null)).filter(reaches).collect()

@@ -43,10 +43,10 @@ impl Context<'_> {
                 && *table == other.name
                 && referred.position(key) == Some(to.index)
         };
-        let has_every_row = matches!(&target.source, Source::Table { is_only: false, partitions, sample: None, .. } if partitions.is_empty());
+
         to.relation == target.relation
             && from.relation != to.relation
-            && has_every_row
+            && target.is_whole_table()
             && self.is_never_null(from)
             && own.references.iter().any(is_this)
     }

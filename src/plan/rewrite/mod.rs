@@ -14,6 +14,8 @@ mod mean_spelling;
 mod order_completion;
 mod partial_aggregation;
 mod partials;
+mod reference_elimination;
+mod row_counting;
 mod scalar_hoisting;
 mod semi_join_reduction;
 mod total_order;
@@ -21,6 +23,7 @@ mod unit;
 mod window_total;
 
 pub use eager_aggregation::Aggregated;
+pub use leading_page::Led;
 pub use total_order::OutputOrder;
 pub use unit::Unit;
 pub use window_total::with_total;
@@ -32,8 +35,9 @@ use crate::Result;
 /// Says whether it changed the tree.
 type Rule = fn(&mut Context<'_>, &mut Query) -> Result<bool>;
 
-const RULES: [(&str, Rule); 3] = [
+const RULES: [(&str, Rule); 4] = [
     ("CTE inlining", cte_inlining::apply),
+    ("join elimination", reference_elimination::apply),
     ("order completion", order_completion::apply),
     ("scalar hoisting", scalar_hoisting::apply),
 ];

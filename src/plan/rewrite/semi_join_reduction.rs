@@ -23,6 +23,11 @@ impl Context<'_> {
         found
     }
 
+    pub fn is_reducible(&self, unit: &Unit) -> bool {
+        let ids = unit.from.ids();
+        unit.links.iter().any(|link| self.reduction(link, &ids).is_some())
+    }
+
     /// A column of these relations that must equal some value of an earlier fragment.
     fn reduction(&self, link: &Expr, ids: &[RelationId]) -> Option<Reduction> {
         let (a, b) = match link.unnested() {

@@ -5,7 +5,7 @@
 use super::shop::Shop;
 use crate::plan::print::{Fetch, Gather};
 use crate::plan::template::{Piece, Sql, sql};
-use crate::plan::{Attempt, Method, Plan};
+use crate::plan::{Attempt, Limits, Method, Plan, Text};
 use crate::sql::Dialect;
 
 fn shown(dialect: Dialect, template: &Sql) -> String {
@@ -13,6 +13,7 @@ fn shown(dialect: Dialect, template: &Sql) -> String {
         Piece::Param(index) => Some(format!("${}", index + 1)),
         Piece::Scalar(index) => Some(format!("<scalar {}>", index + 1)),
         Piece::Rows(index) => Some(format!("<fragment {}>", index + 1)),
+        Piece::Literal(slot) => Some(format!("<literal {slot}>")),
         Piece::Shard => Some("<shard>".to_owned()),
         Piece::Total => Some("<total>".to_owned()),
         Piece::TypeOf { .. } => Some("<its type>".to_owned()),
@@ -28,6 +29,7 @@ fn fragments(dialect: Dialect, gather: &Gather, lines: &mut Vec<String>) {
         let (how, template) = match &fragment.fetch {
             Fetch::Scatter(_) => ("", fragment.template()),
             Fetch::Page(rows, _) => (", one page", rows.outline(dialect)),
+            Fetch::Leading(rows) if gather.is_pulled() => (", in batches", rows.outline(dialect)),
             Fetch::Leading(rows) => (", the request's page", rows.outline(dialect)),
         };
         lines.push(format!("fragment {number}{how}: {}", shown(dialect, &template)));
@@ -41,6 +43,7 @@ fn outline(dialect: Dialect, plan: &Plan, lines: &mut Vec<String>) {
         fragments(dialect, &scalars.gather, lines);
         lines.push(format!("scalars: {}", shown(dialect, &scalars.outline(dialect))));
     }
+    lines.extend(plan.routing.iter().map(|routing| format!("routed by {} values", routing.keys.len())));
     plan.method.gather().into_iter().for_each(|gather| fragments(dialect, gather, lines));
     lines.extend(match &plan.method {
         Method::Rows(rows) => Some(format!("rows: {}", shown(dialect, &rows.outline(dialect)))),
@@ -66,7 +69,9 @@ fn record(shop: &Shop, sql: &str) -> String {
         }
     }
     lines.dedup();
-    lines.join("\n") + "\n"
+    let text = Text::read(shop.dialect, sql, Limits::new(&crate::Settings::new()));
+    let literals = text.iter().flat_map(|text| text.literals.iter().enumerate());
+    literals.fold(lines.join("\n") + "\n", |all, (slot, literal)| all.replace(&format!("<literal {slot}>"), literal))
 }
 
 fn assert_recorded(file: &str, shop: Shop) {

@@ -110,8 +110,14 @@ impl Shop {
             mariadb: self.is_mariadb,
             ..Catalog::default()
         };
-        let facts =
-            Facts { catalog: &catalog, layout: &layout, columns: &[], is_sharded: true, abandoned: &self.abandoned };
+        let facts = Facts {
+            catalog: &catalog,
+            layout: &layout,
+            columns: &[],
+            is_sharded: true,
+            joining: Default::default(),
+            abandoned: &self.abandoned,
+        };
 
         // A shard would describe the outputs.
         let mut context = Context::new(engine_of(self.dialect, self.is_mariadb), &facts, text.limits, true);

@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Token;
 use super::Text;
 use crate::plan::tree::Chunk;
 
-const LEAST_ITEMS: usize = 16;
+pub(super) const LEAST_ITEMS: usize = 16;
 
 impl Text {
     pub(super) fn collapse_lists(&mut self) {

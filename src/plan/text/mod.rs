@@ -5,6 +5,7 @@
 mod clock;
 mod guard;
 mod lists;
+mod literals;
 mod options;
 mod stand_ins;
 mod window;
@@ -52,13 +53,16 @@ pub struct Text {
     pub options: Vec<(String, String)>,
     /// The user's own words up to the LIMIT.
     pub body: Vec<Chunk>,
+    /// The body with a mark for each of `literals`, the values that its filters compare with.
+    pub pattern: String,
+    pub literals: Vec<String>,
     /// If the body starts with `WITH` or `WITH RECURSIVE`, how many bytes those words take.
     pub with_bytes: Option<usize>,
     amounts: Amounts,
     pub param_count: usize,
     /// The whole query, free of layout, comments and letter case.
     pub canonical: String,
-    /// The body's tokens. Parameters are numbered, and `spellings` and `lists` are left out.
+    /// The body's tokens. Parameters are numbered, and `literals`, `spellings` and `lists` are left out.
     pub tokens: Vec<Token>,
     /// Literals that the parser would not give back as they were written.
     pub spellings: Vec<String>,
@@ -90,6 +94,7 @@ impl Text {
             _ => sql[lexeme.range.clone()].to_owned(),
         };
         text.canonical = lexemes.iter().map(folded).collect::<Vec<_>>().join(" ");
+        text.lift_literals(sql, &lexemes[..length]);
         text.collapse_lists();
         Ok(text)
     }
@@ -112,6 +117,8 @@ impl Text {
             dialect,
             options: Vec::new(),
             body: Vec::new(),
+            pattern: String::new(),
+            literals: Vec::new(),
             with_bytes: opening.map(|(last, _)| last.range.end - lexemes[0].range.start),
             amounts: Amounts::default(),
             param_count: 0,

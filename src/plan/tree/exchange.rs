@@ -23,8 +23,27 @@ pub enum Delivery {
     Scatter { select: Select, shapes: Vec<Expr>, reductions: Vec<Reduction> },
     /// A window of its rows, merged in order.
     Page(Paged, Amounts),
-    /// The rows of the request's own page, each of which gives one row of the answer. Its last column is their place.
+    /// The rows that give the answer its order, a page or a batch at a time. Its last column is their place.
     Leading(Paged),
+}
+
+/// What the coordinator query makes of a leading fragment's rows.
+#[derive(Clone, Debug, Default)]
+pub struct Lead {
+    pub matches: Matches,
+    /// The declared references that `matches` rests on, as `table.column`.
+    pub references: Vec<String>,
+    /// Every other fragment is cut down to the keys of those before it, so the rows can go through in batches.
+    pub can_batch: bool,
+}
+
+/// How many rows of the answer each leading row gives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Matches {
+    #[default]
+    One,
+    AtMostOne,
+    Any,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

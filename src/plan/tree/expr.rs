@@ -73,6 +73,8 @@ pub struct Literal {
     pub kind: LiteralKind,
     /// Exactly as it was written.
     pub spelling: String,
+    /// Its place among the literals that each request fills in. Only its type then holds for them all.
+    pub slot: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -212,11 +214,11 @@ impl Operator {
 
 impl Expr {
     pub fn number(number: impl ToString) -> Self {
-        Self::Literal(Literal { kind: LiteralKind::Number, spelling: number.to_string() })
+        Self::Literal(Literal { kind: LiteralKind::Number, spelling: number.to_string(), slot: None })
     }
 
     pub fn word(word: impl Into<String>) -> Self {
-        Self::Literal(Literal { kind: LiteralKind::Word, spelling: word.into() })
+        Self::Literal(Literal { kind: LiteralKind::Word, spelling: word.into(), slot: None })
     }
 
     pub fn binary(self, operator: Operator, right: Self) -> Self {
@@ -258,7 +260,7 @@ impl Expr {
 
     pub fn as_literal(&self, kind: LiteralKind) -> Option<&str> {
         match self {
-            Self::Literal(literal) if literal.kind == kind => Some(&literal.spelling),
+            Self::Literal(literal) if literal.kind == kind && literal.slot.is_none() => Some(&literal.spelling),
             _ => None,
         }
     }

@@ -115,6 +115,11 @@ impl Leaf {
         Self { relation, source: Source::Derived { query: Box::new(query), is_lateral: false } }
     }
 
+    /// Whether it is a table with all its rows, and not a sample or some partitions.
+    pub fn is_whole_table(&self) -> bool {
+        matches!(&self.source, Source::Table { is_only: false, partitions, sample: None, .. } if partitions.is_empty())
+    }
+
     pub fn query(&self) -> Option<&Query> {
         if let Source::Derived { query, .. } = &self.source { Some(query) } else { None }
     }

@@ -14,9 +14,9 @@ mod walk;
 
 pub use amounts::{Amount, Amounts, Window};
 pub use call::{Call, Over, WindowSpec};
-pub use exchange::{Delivery, Fragment, Paged, Reduction, Role, SortKey};
+pub use exchange::{Delivery, Fragment, Lead, Matches, Paged, Reduction, Role, SortKey};
 pub use expr::{Case, CastType, Chunk, Construct, Expr, Literal, LiteralKind, Operator, Prefix, Special};
 pub use from::{Chain, FromClause, Item, Join, JoinKind, Keeps, Leaf, Source};
 pub use query::{Body, Cte, Distinct, GroupItem, Limit, Output, Query, Select, SetKind, SetOperator, SortItem};
-pub use relation::{Column, ColumnId, ColumnType, Home, INTEGERS, Label, Relation, RelationId, SHARD_COLUMN};
+pub use relation::{Column, ColumnId, ColumnType, Home, INTEGERS, Label, Relation, RelationId, SHARD_COLUMN, class_of};
 pub use walk::{Flow, Walk};

@@ -158,3 +158,8 @@ impl Column {
         self.ty.as_ref().map(|ty| ty.class.as_str())
     }
 }
+
+/// See [`ColumnType::class`].
+pub fn class_of(column: &TableColumn) -> Option<String> {
+    Column::of_table(column).ty.map(|ty| ty.class)
+}

@@ -8,8 +8,8 @@ use crate::Result;
 use crate::row::{Batch, Value};
 use crate::shard::Greeting;
 use crate::sql::{
-    Catalog, Dialect, Function, Identity, Lexeme, Name, Names, Statement, Table, TableColumn, TableKind, Volatility,
-    lex,
+    Catalog, Dialect, ForeignKey, Function, Identity, Lexeme, Name, Names, Statement, Table, TableColumn, TableKind,
+    Volatility, lex,
 };
 
 pub(super) const SYSTEM_SCHEMAS: [&str; 4] = ["information_schema", "performance_schema", "mysql", "sys"];
@@ -77,7 +77,11 @@ pub(super) async fn read(link: &mut Link, names: &Names) -> Result<Catalog> {
     let mut catalog = Catalog { mariadb: link.is_mariadb, rounded_quotient_digits: digits, ..Catalog::default() };
     catalog.identity = Some(Identity { instance: server.row(0).string(2), path: home.clone(), role: String::new() });
     for name in &names.tables {
-        catalog.tables.extend(table(link, name, &home).await?.map(|table| (name.clone(), table)));
+        let Some(mut table) = table(link, name, &home).await? else { continue };
+        if names.with_foreign_keys {
+            table.foreign_keys = foreign_keys(link, &table).await?;
+        }
+        catalog.tables.insert(name.clone(), table);
     }
     if names.functions.is_empty() {
         return Ok(catalog);
@@ -172,11 +176,31 @@ async fn table(link: &mut Link, wanted: &Name, home: &str) -> Result<Option<Tabl
         kind,
         columns: columns.collect(),
         unique_keys: unique_keys.collect(),
+        has_primary_key: keys.first().is_some_and(|(index, _)| index == "PRIMARY"),
         // Any session can turn foreign keys off, so they prove nothing.
         references: Vec::new(),
         steady: true,
         ..Table::default()
     }))
+}
+
+async fn foreign_keys(link: &mut Link, table: &Table) -> Result<Vec<ForeignKey>> {
+    let mut ask = async |text: &str, name: &str| {
+        link.query(&Statement::new(text, [Value::text(&table.schema), Value::text(name)])).await
+    };
+    let declared = "SELECT min(column_name), min(referenced_table_name), min(referenced_column_name)
+        FROM information_schema.key_column_usage WHERE table_schema = ? AND table_name = ? AND referenced_table_schema = table_schema
+        GROUP BY constraint_name HAVING count(*) = 1 ORDER BY 1, 2";
+    let primary = "SELECT column_name FROM information_schema.statistics
+        WHERE table_schema = ? AND table_name = ? AND index_name = 'PRIMARY'";
+    let mut found = Vec::new();
+    for row in ask(declared, &table.name.name).await?.rows() {
+        let [column, table, key] = [0, 1, 2].map(|at| row.string(at));
+        if ask(primary, &table).await?.rows().map(|part| part.string(0)).eq([key.clone()]) {
+            found.push(ForeignKey { column, table, key });
+        }
+    }
+    Ok(found)
 }
 
 /// Takes the database off the names of tables, columns and functions. A table or an alias may have the same name.

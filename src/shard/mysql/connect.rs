@@ -103,8 +103,14 @@ impl Engine for MySql {
             outcome => outcome,
         };
         let conn = conn.map_err(|error| ErrorKind::Unavailable.error(failure(error)))?;
-        let mut link =
-            Link { conn, opts, is_mariadb: false, undo: String::new(), quickest_script: std::time::Duration::MAX };
+        let mut link = Link {
+            conn,
+            opts,
+            is_mariadb: false,
+            undo: String::new(),
+            filled: Default::default(),
+            quickest_script: std::time::Duration::MAX,
+        };
         let found = link.script(SESSION.to_owned()).await?.pop().unwrap_or_default();
         let Some(row) = found.rows().next() else { fail!(Unavailable, "it did not give its version") };
         link.is_mariadb = row.string(1).contains("MariaDB");

@@ -7,6 +7,7 @@ mod position;
 mod stage;
 mod types;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,8 @@ struct Link {
     is_mariadb: bool,
     /// Statements that undo what this session set or made.
     undo: String,
+    /// The session's temporary tables that have been given rows.
+    filled: HashSet<String>,
     quickest_script: Duration,
 }
 
@@ -118,6 +121,10 @@ impl Connection for Link {
         if statement.is_reusable { outcome } else { outcome.and(self.conn.close(prepared).await.map_err(failure)) }
     }
 
+    async fn start_query(&mut self, statement: Statement) -> Result<BoxFuture<'static, Result<Batch>>> {
+        Ok(std::future::ready(Ok(self.query(&statement).await?)).boxed())
+    }
+
     async fn describe(&mut self, statement: &Statement, _: &[u32]) -> Result<Description> {
         let prepared = self.conn.prep(statement.text.as_str()).await.map_err(failure)?;
         let columns = prepared.columns().iter().map(types::of_column).collect();
@@ -178,6 +185,7 @@ impl Connection for Link {
 
     /// Only temporary tables were written, and committing them is quicker than rolling them back.
     async fn end(&mut self) -> Result<()> {
+        self.filled.clear();
         let text = format!("COMMIT{}", std::mem::take(&mut self.undo));
         self.script(text).await.map(drop)
     }

@@ -66,6 +66,9 @@ pub(super) async fn fill(link: &mut Link, stage: &Stage, batches: &[Batch]) -> R
         link.conn.query_drop("SET innodb_parallel_read_threads = 1").await.map_err(failure)?;
         link.undo += RESTORE_PARALLEL_SCANS;
     }
+    if !link.filled.insert(stage.name.clone()) {
+        link.script(format!("DELETE FROM {}", stage.name)).await?;
+    }
     // Whatever date a shard holds must arrive as it is. The mode would also change what the user's casts give.
     let has_dates = stage.types.iter().any(|ty| ty.cast.starts_with("DATE"));
     if has_dates {

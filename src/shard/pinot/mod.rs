@@ -120,6 +120,10 @@ impl Connection for Pinot {
         Ok(())
     }
 
+    async fn start_query(&mut self, _: Statement) -> Result<BoxFuture<'static, Result<Batch>>> {
+        fail!(Internal, "Pinot is the only shard, so it has nothing to prove")
+    }
+
     async fn describe(&mut self, statement: &Statement, _: &[u32]) -> Result<Description> {
         // Pinot refuses LIMIT 0 with DISTINCT. It reads all the rows for groups whatever the limit.
         let is_grouped = ["DISTINCT", "GROUP"].iter().any(|word| statement.text.to_ascii_uppercase().contains(word));

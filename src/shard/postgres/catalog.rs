@@ -6,8 +6,8 @@ use super::{Link, quoted};
 use crate::row::{Cell, Row};
 use crate::shard::Greeting;
 use crate::sql::{
-    Catalog, Function, Guard, Identity, Name, Names, Policy, Statement, Table, TableColumn, TableKind, Volatility,
-    array_literal,
+    Catalog, ForeignKey, Function, Guard, Identity, Name, Names, Policy, Statement, Table, TableColumn, TableKind,
+    Volatility, array_literal,
 };
 use crate::{ErrorKind, Result};
 
@@ -76,7 +76,16 @@ const TABLES: &str = "
          FROM pg_policy p WHERE c.relrowsecurity AND p.polrelid = c.oid AND p.polcmd IN ('r', '*') AND p.polqual IS NOT NULL
             AND (pg_get_expr(p.polqual, c.oid) ~ 'SELECT|_to_xml|ts_stat|ts_rewrite' OR EXISTS (
                 SELECT FROM pg_depend d WHERE d.classid = 'pg_policy'::regclass AND d.objid = p.oid AND d.refclassid <> 'pg_class'::regclass))),
-        c.relrowsecurity
+        c.relrowsecurity,
+        EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indisvalid),
+        (SELECT coalesce(json_agg(json_build_array(a.attname, other.relname, b.attname) ORDER BY a.attnum, other.relname), '[]')
+         FROM pg_constraint k
+         JOIN pg_class other ON other.oid = k.confrelid AND other.relnamespace = c.relnamespace AND NOT other.relispartition
+         JOIN pg_constraint p ON p.conrelid = other.oid AND p.contype = 'p' AND p.conkey = k.confkey
+         JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.conkey[1]
+         JOIN pg_attribute b ON b.attrelid = other.oid AND b.attnum = k.confkey[1]
+         WHERE {foreign keys} AND k.conrelid = c.oid AND k.contype = 'f' AND k.convalidated AND cardinality(k.conkey) = 1
+            AND NOT (c.relhassubclass AND c.relkind = 'r') AND NOT (other.relhassubclass AND other.relkind = 'r'))
     FROM unnest($1::text[]) WITH ORDINALITY wanted (name, place)
     JOIN pg_class c ON c.oid = to_regclass(wanted.name)
     JOIN pg_namespace n ON n.oid = c.relnamespace,
@@ -116,11 +125,13 @@ pub(super) async fn read(link: &Link, names: &Names) -> Result<Catalog> {
         let params = vec![array_literal(names.iter().map(|name| Cell::Text(name.as_bytes())))];
         link.query(&Statement { text, params, ..Statement::default() }).await
     };
+    let tables =
+        TABLES.replace("{default}", DEFAULT_COLLATION).replace("{foreign keys}", &names.with_foreign_keys.to_string());
     let identity = Statement::new(IDENTITY, []);
     let (identity, hooks, tables, functions) = tokio::try_join!(
         link.query(&identity),
         super::hooks::read(link),
-        ask(TABLES.replace("{default}", DEFAULT_COLLATION), wanted.iter().map(|name| quoted(name)).collect()),
+        ask(tables, wanted.iter().map(|name| quoted(name)).collect()),
         ask(FUNCTIONS.to_owned(), names.functions.iter().cloned().collect())
     )?;
     let [instance, path, role] = [0, 1, 2].map(|at| identity.row(0).string(at));
@@ -197,6 +208,11 @@ fn table(row: Row<'_>) -> Result<Table> {
         kind,
         columns: parsed::<Vec<_>>(row, 7)?.into_iter().map(column).collect(),
         unique_keys: parsed(row, 8)?,
+        has_primary_key: row.flag(18),
+        foreign_keys: parsed::<Vec<_>>(row, 19)?
+            .into_iter()
+            .map(|(column, table, key)| ForeignKey { column, table, key })
+            .collect(),
         references: parsed::<Vec<_>>(row, 9)?.into_iter().map(reference).collect(),
     })
 }

@@ -53,6 +53,10 @@ impl Postgres {
 
 #[async_trait]
 impl Engine for Postgres {
+    fn pipelines(&self) -> bool {
+        true
+    }
+
     fn with_login(&self, login: &Login) -> Option<Arc<dyn Engine>> {
         let mut config = self.config.clone();
         // With no database in the URL, it is the one named after the URL's own role.

@@ -56,18 +56,35 @@ struct Link {
 }
 
 impl Link {
-    /// Every result column must have a built-in type, or the driver's type lookup would wait behind the rows.
     async fn start(&self, statement: &Statement) -> Result<RowStream> {
-        let params = statement.params.iter().map(|bound| (Param(bound), PgType::UNKNOWN));
-        self.client.query_typed_raw(&statement.text, params).await.map_err(failure)
+        start(&self.client, statement).await
     }
 
     async fn query(&self, statement: &Statement) -> Result<Batch> {
-        let (mut rows, mut batch) = (pin!(self.start(statement).await?), Batch::default());
-        while let Some(row) = rows.try_next().await.map_err(failure)? {
-            decode::push_row(&row, &mut batch)?;
-        }
-        Ok(batch)
+        query(&self.client, statement).await
+    }
+}
+
+/// Every result column must have a built-in type, or the driver's type lookup would wait behind the rows.
+async fn start(client: &Client, statement: &Statement) -> Result<RowStream> {
+    let params = statement.params.iter().map(|bound| (Param(bound), PgType::UNKNOWN));
+    client.query_typed_raw(&statement.text, params).await.map_err(failure)
+}
+
+async fn query(client: &Client, statement: &Statement) -> Result<Batch> {
+    let (mut rows, mut batch) = (pin!(start(client, statement).await?), Batch::default());
+    while let Some(row) = rows.try_next().await.map_err(failure)? {
+        decode::push_row(&row, &mut batch)?;
+    }
+    Ok(batch)
+}
+
+/// The first poll queues a request, so that the next statement follows in the same flight.
+fn sent<T: Send + 'static>(mut request: BoxFuture<'static, Result<T>>) -> Result<BoxFuture<'static, Result<T>>> {
+    match (&mut request).now_or_never() {
+        Some(outcome) => Ok(std::future::ready(Ok(outcome?)).boxed()),
+        // The driver reads no later reply until this one is taken.
+        None => Ok(tokio::spawn(request).map(|done| done.map_err(|e| ErrorKind::Internal.error(e))?).boxed()),
     }
 }
 
@@ -105,21 +122,20 @@ impl Connection for Link {
              pg_postmaster_start_time(), {fingerprint}"
         );
         let client = self.client.clone();
-        let mut stamp = async move {
+        let stamp = async move {
             let messages = client.simple_query(&text).await.map_err(failure)?;
             let Some(SimpleQueryMessage::Row(row)) = messages.iter().nth_back(1) else {
                 fail!(Execution, "it did not describe its snapshot");
             };
             let version = (row.get(0) == Some("f")).then(|| [1, 2].map(|at| row.get(at).unwrap_or("")).join(" "));
             Ok(Stamp { version, fingerprint: row.get(3).map(str::to_owned), round_trip: None })
-        }
-        .boxed();
-        // The first poll queues it, so the first statement follows in the same flight.
-        match (&mut stamp).now_or_never() {
-            Some(outcome) => Ok(std::future::ready(Ok(outcome?)).boxed()),
-            // The driver reads no later reply until this one is taken.
-            None => Ok(tokio::spawn(stamp).map(|done| done.map_err(|e| ErrorKind::Internal.error(e))?).boxed()),
-        }
+        };
+        sent(stamp.boxed())
+    }
+
+    async fn start_query(&mut self, statement: Statement) -> Result<BoxFuture<'static, Result<Batch>>> {
+        let client = self.client.clone();
+        sent(async move { query(&client, &statement).await }.boxed())
     }
 
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {

@@ -7,14 +7,20 @@ use super::{failure, query};
 use crate::Result;
 use crate::row::{Batch, Value};
 use crate::shard::Greeting;
-use crate::sql::{Catalog, Function, Name, Names, Statement, Table, TableColumn, TableKind, Volatility, affinity};
+use crate::sql::{
+    Catalog, ForeignKey, Function, Name, Names, Statement, Table, TableColumn, TableKind, Volatility, affinity,
+};
 
 const ROWID_NAMES: [&str; 3] = ["_rowid_", "rowid", "oid"];
 
 pub(super) fn read(database: &Database, names: &Names) -> Result<Catalog> {
     let mut catalog = Catalog::default();
     for name in names.tables.iter().filter(|name| name.schema.as_deref().is_none_or(|schema| schema == "main")) {
-        catalog.tables.extend(table(database, &name.name)?.map(|table| (name.clone(), table)));
+        let Some(mut table) = table(database, &name.name)? else { continue };
+        if names.with_foreign_keys {
+            table.foreign_keys = foreign_keys(database, &name.name)?;
+        }
+        catalog.tables.insert(name.clone(), table);
     }
     for name in &names.functions {
         let volatility = match name.as_str() {
@@ -96,8 +102,22 @@ fn table(database: &Database, wanted: &str) -> Result<Option<Table>> {
         }
     }
     let (name, schema, steady) = (Name { schema: None, name }, "main".to_owned(), kind == TableKind::Table);
-    // Foreign keys are not read: SQLite enforces them only for writers that ask.
-    Ok(Some(Table { name, schema, kind, columns, unique_keys, steady, ..Table::default() }))
+    let primary: Vec<String> = described.rows().filter(|row| row.flag(3)).map(|row| row.string(0)).collect();
+    let has_primary_key = unique_keys
+        .first()
+        .is_some_and(|key| key.len() == primary.len() && key.iter().all(|own| primary.contains(own)));
+    // It has no `references`: SQLite enforces foreign keys only for writers that ask.
+    Ok(Some(Table { name, schema, kind, columns, unique_keys, has_primary_key, steady, ..Table::default() }))
+}
+
+fn foreign_keys(database: &Database, table: &str) -> Result<Vec<ForeignKey>> {
+    let text = r#"SELECT k."from", t.name, p.name FROM pragma_foreign_key_list(?1) k
+        JOIN sqlite_schema t ON t.name = k."table" COLLATE NOCASE AND t.type = 'table', pragma_table_info(t.name) p
+        WHERE p.pk = 1 AND p.name = coalesce(k."to", p.name) COLLATE NOCASE
+            AND k.id NOT IN (SELECT id FROM pragma_foreign_key_list(?1) WHERE seq > 0)
+            AND NOT EXISTS (SELECT 1 FROM pragma_table_info(t.name) WHERE pk > 1) ORDER BY 1, 2"#;
+    let found = ask(database, text, table)?;
+    Ok(found.rows().map(|row| ForeignKey { column: row.string(0), table: row.string(1), key: row.string(2) }).collect())
 }
 
 /// Those that compare as their columns do, and whether the primary key has an index.

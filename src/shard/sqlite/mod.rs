@@ -120,6 +120,10 @@ impl Connection for Link {
         .await
     }
 
+    async fn start_query(&mut self, statement: Statement) -> Result<BoxFuture<'static, Result<Batch>>> {
+        Ok(std::future::ready(Ok(self.with(move |database| query(database, &statement)).await?)).boxed())
+    }
+
     async fn describe(&mut self, statement: &Statement, _: &[u32]) -> Result<Description> {
         let text = statement.text.clone();
         self.with(move |database| Ok(Description { columns: types::describe(database, &text)?, params: Vec::new() }))
@@ -184,7 +188,10 @@ impl Connection for Link {
         };
         let columns: Vec<String> = types.iter().enumerate().map(column).collect();
         let fill = move |database: &Database| {
-            database.execute_batch(&format!("CREATE TEMP TABLE {name} ({})", columns.join(", ")))?;
+            database.execute_batch(&format!(
+                "DROP TABLE IF EXISTS temp.{name}; CREATE TEMP TABLE {name} ({})",
+                columns.join(", ")
+            ))?;
             let mut insert =
                 database.prepare(&format!("INSERT INTO {name} VALUES ({})", vec!["?"; types.len()].join(", ")))?;
             for row in rows.iter().flat_map(Batch::rows) {

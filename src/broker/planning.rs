@@ -12,8 +12,8 @@ use super::schema::Schema;
 use super::snapshot::Snapshot;
 use super::types::{add_types, as_refusal};
 use super::{Broker, Digest, Pace, Request};
-use crate::plan::{self, Attempt, Facts, Inputs, Plan};
-use crate::sql::Type;
+use crate::plan::{self, Attempt, Facts, Inputs, Joining, Method, Plan, Routing};
+use crate::sql::{Access, Type};
 use crate::{ErrorKind, Result};
 
 impl Broker {
@@ -22,7 +22,7 @@ impl Broker {
         &self,
         request: &Request,
         mut schema: Arc<Schema>,
-        [key, schema_key]: [Digest; 2],
+        [shared_key, own_key, schema_key]: [Digest; 3],
     ) -> Result<Arc<Prepared>> {
         schema.agreement.check(&request.text)?;
         let first = self.reference(request, &schema).await;
@@ -30,7 +30,7 @@ impl Broker {
         let (mut snapshot, inputs) = (Some(first), inputs(request, param_types.clone(), Some(&schema)));
 
         let mut first_refusal = None;
-        for attempt in Attempt::ALL {
+        for attempt in Attempt::ALL.into_iter().take(if request.joining == Joining::Counted { 1 } else { usize::MAX }) {
             if attempt == Attempt::LastResort {
                 drop(snapshot.take());
                 schema = self.widened(request, schema).await?;
@@ -49,7 +49,11 @@ impl Broker {
                 self.confirm(request, &schema, &plan, &inputs).await.map(|()| plan)
             };
             match planned.await {
-                Ok(plan) => {
+                Ok(mut plan) => {
+                    plan.routing = self.with_indexes(request, &schema, &inputs, plan.routing.take()).await?;
+                    // The user's own text has its literals in it.
+                    let key = if matches!(plan.method, Method::Verbatim(_)) { own_key } else { shared_key };
+                    metrics::counter!("riffle_plans_total").increment(1);
                     if let Some(fallback) = attempt.fallback() {
                         metrics::counter!("riffle_plan_fallbacks_total", "to" => fallback).increment(1);
                     }
@@ -63,6 +67,7 @@ impl Broker {
                         columns,
                         param_types,
                         size_bytes,
+                        overflows: false.into(),
                     }));
                 }
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
@@ -77,6 +82,28 @@ impl Broker {
         Err(first_refusal.unwrap_or_else(|| ErrorKind::Internal.error("no plan was tried")))
     }
 
+    /// Learns which witnesses have an index. Nothing if the role may not read one.
+    async fn with_indexes(
+        &self,
+        request: &Request,
+        schema: &Schema,
+        inputs: &Inputs,
+        routing: Option<Routing>,
+    ) -> Result<Option<Routing>> {
+        let Some(mut routing) = routing.filter(|_| request.route.only.is_none()) else { return Ok(None) };
+        let snapshot = self.reference(request, schema).await;
+        for witness in &mut routing.witnesses {
+            match snapshot.sessions[0].access(witness.probe(inputs), true).await {
+                Ok(access) => witness.is_indexed = access == Access::Index,
+                Err(error) if error.kind().is_transient() => return Err(error),
+                Err(_) => return Ok(None),
+            }
+        }
+        snapshot.close().await;
+        routing.witnesses.sort_by_key(|witness| !witness.is_indexed);
+        Ok(Some(routing))
+    }
+
     /// A session on the server that describes statements.
     async fn reference<'a>(&'a self, request: &'a Request, schema: &Schema) -> Snapshot<'a> {
         let opening = schema.at_home(schema.reference, self.opening(request, Pace::Live));
@@ -85,10 +112,16 @@ impl Broker {
 
     async fn plan(&self, request: &Request, schema: &Arc<Schema>, columns: &[Type], attempt: Attempt) -> Result<Plan> {
         let (broker, text, schema, columns) = (self.clone(), request.text.clone(), schema.clone(), columns.to_vec());
-        let is_sharded = schema.is_sharded;
+        let (is_sharded, joining) = (schema.is_sharded, request.joining);
         let work = move |abandoned: &CancellationToken| {
-            let facts =
-                Facts { catalog: schema.catalog(), layout: &broker.0.layout, columns: &columns, is_sharded, abandoned };
+            let facts = Facts {
+                catalog: schema.catalog(),
+                layout: &broker.0.layout,
+                columns: &columns,
+                is_sharded,
+                joining,
+                abandoned,
+            };
             plan::plan(&text, &facts, attempt)
         };
         blocking(work).await?
@@ -98,7 +131,7 @@ impl Broker {
     async fn widened(&self, request: &Request, schema: Arc<Schema>) -> Result<Arc<Schema>> {
         let text = request.text.clone();
         let names = blocking(move |_| plan::wide_names(&text)).await?;
-        let is_covered = !schema.is_sharded || names.functions.is_subset(&schema.servers[0].watched.functions);
+        let is_covered = !schema.is_sharded || names.functions.is_subset(&schema.servers[0].whole.names.functions);
         if is_covered { Ok(schema) } else { self.load_schema(request, &names).await }
     }
 
