@@ -170,7 +170,7 @@ impl<'a> Study<'a> {
             let Some(&(root, _)) = rootless.max_by_key(merit).filter(|best| merit(best).0 > 1) else { return };
             let (Some(id), followers) = (root.id(), self.followers(root)) else { return };
             let (mut columns, mut evidence) =
-                (vec![id], format!("{} other tables follow {}.", followers.len() - 1, root.name));
+                (vec![id], format!("{} and the tables that follow it, {} in all.", root.name, followers.len()));
             self.parents.sort_by_key(|link| !link.child.column.not_null);
             self.parents.retain(|Link { child, parent, evidence: own }| {
                 let is_key = parent.of.name == root.name

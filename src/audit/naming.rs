@@ -40,10 +40,13 @@ pub(super) async fn tenant_schemas(broker: &Broker) -> Result<Vec<Proposal>> {
     let tenants: Vec<&(usize, &String)> =
         schemas.iter().filter(|(_, tables)| is_tenant(tables)).map(|(place, _)| place).collect();
     let names: BTreeSet<&String> = tenants.iter().map(|(_, name)| *name).collect();
-    // MySQL's URLs name a database, and then that is the shard.
-    let is_url_a_shard =
-        broker.dialect() == Dialect::MySql && is_tenant(&broker.tables(None).await?.into_iter().collect());
-    if is_url_a_shard || (0..listings.len()).any(|server| tenants.iter().all(|(own, _)| *own != server)) {
+    // A MySQL server holds unrelated databases too. If a URL names one that has tables, that is probably the shard.
+    let own: Tables = if broker.dialect() == Dialect::MySql {
+        broker.tables(None).await?.into_iter().collect()
+    } else {
+        Tables::new()
+    };
+    if is_tenant(&own) || (0..listings.len()).any(|server| tenants.iter().all(|(own, _)| *own != server)) {
         return Ok(Vec::new());
     }
 
@@ -57,11 +60,12 @@ pub(super) async fn tenant_schemas(broker: &Broker) -> Result<Vec<Proposal>> {
     let excluded: String = BTreeSet::from_iter(others).into_iter().map(|name| format!(", !{name}")).collect();
     let evidence =
         format!("{} schemas have the same {} tables, or nearly, from {first} to {last}.", tenants.len(), usual.len());
-    let mut found = vec![Proposal::new(evidence, keys::SCHEMAS.to_string(), format!("{prefix}*{excluded}"), true)];
+    let mut found =
+        vec![Proposal::new(evidence, keys::SCHEMAS.to_string(), format!("{prefix}*{excluded}"), own.is_empty())];
     if names.len() < tenants.len() {
         let evidence =
             "Some of those names are on several servers. If that is a move half done, exclude the copies instead.";
-        found.push(Proposal::new(evidence.to_owned(), keys::SCHEMA_NAMES_REPEAT.to_string(), true, true));
+        found.push(Proposal::new(evidence.to_owned(), keys::SCHEMA_NAMES_REPEAT.to_string(), true, own.is_empty()));
     }
     Ok(found)
 }

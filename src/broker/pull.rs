@@ -119,7 +119,8 @@ impl Run<'_> {
             let met = Scan::new(self, coordinator, start, wanted(skip, span.rows))
                 .read(skip, span.rows, span.peeks, sink)
                 .await?;
-            (found.offset, found.has_before, found.has_after) = (Some(span.start), span.start > 0, met.has_more);
+            (found.offset, found.has_before, found.has_after) =
+                (Some(span.start), span.start > 0, span.peeks && met.has_more);
             met
         };
         let has_several = coordinator.gather.lead.as_ref().is_some_and(|lead| lead.matches == Matches::Any);

@@ -97,7 +97,7 @@ fn counted(mut context: Context<'_>, query: Query) -> Result<Plan> {
 }
 
 fn fetches_little(plan: &Plan) -> bool {
-    plan.method.gather().is_none_or(|gather| gather.is_led() || (gather.fragments.len() <= 1 && plan.scalars.is_none()))
+    plan.method.gather().is_none_or(|gather| (gather.is_led() && !gather.is_pulled()) || (gather.fragments.len() <= 1 && plan.scalars.is_none()))
 }
 
 fn shaped(context: &mut Context<'_>, mut query: Query) -> Result<Plan> {

@@ -11,7 +11,7 @@ from harness import HOST, free_port
 from .command import riffle
 from .shop import BY_TIME, run
 
-COMMANDS = ["demo", "serve", "proxy", "query", "check", "completions"]
+COMMANDS = ["demo", "init", "serve", "proxy", "query", "check", "completions"]
 
 
 def problems(*args):

@@ -1,13 +1,13 @@
 """A multi-tenant schema as an ORM would make it. Agents and teams are sharded by their own ids."""
 
 SCHEMA = [
-    "CREATE TABLE plans (id int PRIMARY KEY, name varchar(9) NOT NULL)",
-    "CREATE TABLE accounts (id int PRIMARY KEY, plan_id int NOT NULL, FOREIGN KEY (plan_id) REFERENCES plans (id))",
-    """CREATE TABLE users (id int PRIMARY KEY, account_id int NOT NULL, name varchar(9) NOT NULL,
+    "CREATE TABLE plans (id int NOT NULL PRIMARY KEY, name varchar(9) NOT NULL)",
+    "CREATE TABLE accounts (id int NOT NULL PRIMARY KEY, plan_id int NOT NULL, FOREIGN KEY (plan_id) REFERENCES plans (id))",
+    """CREATE TABLE users (id int NOT NULL PRIMARY KEY, account_id int NOT NULL, name varchar(9) NOT NULL,
         FOREIGN KEY (account_id) REFERENCES accounts (id))""",
-    "CREATE TABLE teams (id int PRIMARY KEY, name varchar(9) NOT NULL)",
-    "CREATE TABLE agents (id int PRIMARY KEY, team_id int NOT NULL, region int NOT NULL)",
-    """CREATE TABLE tickets (id int PRIMARY KEY, account_id int NOT NULL, author_id int NOT NULL, assignee_id int,
+    "CREATE TABLE teams (id int NOT NULL PRIMARY KEY, name varchar(9) NOT NULL)",
+    "CREATE TABLE agents (id int NOT NULL PRIMARY KEY, team_id int NOT NULL, region int NOT NULL)",
+    """CREATE TABLE tickets (id int NOT NULL PRIMARY KEY, account_id int NOT NULL, author_id int NOT NULL, assignee_id int,
         agent_id int, opened int NOT NULL, FOREIGN KEY (account_id) REFERENCES accounts (id),
         FOREIGN KEY (author_id) REFERENCES users (id), FOREIGN KEY (assignee_id) REFERENCES users (id))""",
     "CREATE INDEX tickets_by_time ON tickets (opened, id)",

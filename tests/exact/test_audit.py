@@ -32,7 +32,7 @@ def proposed(urls, *flags):
     lines = [
         line for line in made.stdout.splitlines() if line.startswith(("riffle.", "#riffle.")) and ".shard." not in line
     ]
-    return (dict(line.lstrip("#").split("=") for line in lines if line.startswith(start)) for start in ("r", "#"))
+    return (dict(line.lstrip("#").split("=", 1) for line in lines if line.startswith(start)) for start in ("r", "#"))
 
 
 def test_init_writes_what_the_rows_prove(desk):
