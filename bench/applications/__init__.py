@@ -1,0 +1,1 @@
+"""Open-source applications, unchanged, before shards that `riffle init` has described."""

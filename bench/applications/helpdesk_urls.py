@@ -1,0 +1,6 @@
+"""The site's addresses. Django imports this once it is set up."""
+
+from django.contrib import admin
+from django.urls import include, path
+
+urlpatterns = [path("admin/", admin.site.urls), path("", include("helpdesk.urls"))]
