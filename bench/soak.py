@@ -12,13 +12,17 @@ from harness import Postgres, Relay, Riffle, wait_until
 from harness.metrics import metric
 from harness.postgres import Standby
 
-from .soak_client import RIGHT, UNEXPECTED, WRONG, SoakClient
+from .soak_client import RIGHT, STALL_S, UNEXPECTED, WRONG, SoakClient
 from .soak_faults import Trouble
 from .soak_shards import REPLICA_LAG_S, Shards, bucket_counts, every_world
 
-MEMORY_LIMIT_MB = 512
+BUDGET_MB, CACHES_MB = 256, 96
+MEMORY_LIMIT_MB = BUDGET_MB + CACHES_MB + 128
 SAMPLES = 20
 SETTINGS = {
+    "riffle.memory.maxMB": BUDGET_MB,
+    "riffle.listen.stallTimeout": f"{STALL_S}s",
+    "riffle.table.orders.shardKey": "id",
     "pinot.broker.pagination.protocol": "file",
     "pinot.broker.pagination.file.data.dir": "results",
     "pinot.broker.pagination.expiration": "3m",

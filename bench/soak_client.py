@@ -21,7 +21,12 @@ SQL = "SELECT score, id, note FROM orders ORDER BY score, id"
 RANGE_SQL = "SELECT score, id, note FROM orders WHERE score >= $1 AND score < $2 ORDER BY score, id"
 GROUPS_SQL = f"SELECT score % {BUCKETS}, count(*) FROM orders GROUP BY 1 ORDER BY 1"
 GATHER_SQL = "SELECT id, row_number() OVER (ORDER BY score, id) FROM orders WHERE score >= $1 AND score < $2 ORDER BY 2"
+ONE_ROW_SQL = "SELECT score, id, note FROM orders WHERE id = {}"
+JOIN_SQL = """SELECT a.score, a.id, a.note FROM orders a JOIN orders b ON b.id = a.score
+    WHERE b.id % 2 = 0 ORDER BY a.score, a.id"""
+WIDE_SQL = "SELECT id, repeat(note, 10) FROM orders"
 PAGE_ROWS = 50
+STALL_S = 5
 
 RIGHT, WRONG, UNEXPECTED = "right", "WRONG", "UNEXPECTED ERROR"
 ABANDONED = "abandoned"
@@ -49,9 +54,11 @@ class SoakClient:
 
     def run(self, stop: Event) -> None:
         visits = [self._jump, self._walk, self._tenant, self._groups, self._gather, self._stored, self._wire]
+        visits += [self._routed, self._joined]
+        nuisances = [self._hang_up, self._never_read, self._stall_stream]
         with self._http:
             while not stop.is_set():
-                [visit] = self._random.choices([*visits, self._hang_up], weights=[6, 3, 2, 1, 1, 2, 2, 1])
+                [visit] = self._random.choices([*visits, *nuisances], weights=[6, 3, 2, 1, 1, 2, 2, 2, 1, 1, 0.3, 0.3])
                 if outcome := self._failure_of(visit):
                     self.outcomes[self._kind, outcome] += 1
                     stop.wait(self._random.random())
@@ -144,6 +151,26 @@ class SoakClient:
         page, worlds = self._page("page of one shard", offset=offset, shards=[self._shards.databases[shard].name])
         self._check(rows(page), worlds, lambda world: shard_rows(shard, world[shard])[offset : offset + PAGE_ROWS])
 
+    def _routed(self) -> None:
+        """Half of these rows come and go."""
+        key = self._random.choice([0, STEADY_ROWS]) + self._random.randrange(200)
+        reply, worlds = self._ask("one row by its key", lambda: self._http.sql(ONE_ROW_SQL.format(key)))
+        shard = key % SHARDS
+        self._check(
+            rows(reply), worlds, lambda world: [row for row in shard_rows(shard, world[shard]) if row[1] == key]
+        )
+
+    def _joined(self) -> None:
+        offset = self._random.randrange(2000)
+        page, worlds = self._ask(
+            "join across shards", lambda: self._http.page(JOIN_SQL, offset=offset, numRows=PAGE_ROWS)
+        )
+        self._check(
+            rows(page),
+            worlds,
+            lambda world: [row for row in all_rows(world)[:9000] if row[0] % 2 == 0][offset:][:PAGE_ROWS],
+        )
+
     def _groups(self) -> None:
         reply, worlds = self._ask("GROUP BY", lambda: self._http.sql(GROUPS_SQL))
         self._check(rows(reply), worlds, bucket_counts)
@@ -187,6 +214,20 @@ class SoakClient:
                     "PostgreSQL port, cursor", lambda: list(cursor.execute(range_sql, [low, high]))
                 )
                 self._check(found, worlds, within)
+
+    def _never_read(self) -> None:
+        self._kind = "leave a large reply unread"
+        with closing(http.client.HTTPConnection(HOST, self._broker.port)) as connection:
+            connection.request("POST", "/query/sql", json.dumps({"sql": WIDE_SQL}))
+            time.sleep(2 * STALL_S * self._random.random())
+        self.outcomes[self._kind, ABANDONED] += 1
+
+    def _stall_stream(self) -> None:
+        self._kind = "PostgreSQL port, stop reading"
+        with closing(psycopg.connect(self._broker.pg_url())) as connection:
+            connection.pgconn.send_query(WIDE_SQL.encode())
+            time.sleep(2 * STALL_S * self._random.random())
+        self.outcomes[self._kind, ABANDONED] += 1
 
     def _hang_up(self) -> None:
         self._kind = "hang up"

@@ -30,6 +30,7 @@ class Relay:
         self.reply_bytes = 0
         """Bytes forwarded from the server to its clients."""
         self._connections: dict[asyncio.Task[Any], list[asyncio.StreamWriter]] = {}
+        self._silent: set[asyncio.StreamWriter] = set()
         self._flowing = asyncio.Event()
         self._flowing.set()
         self._fault: tuple[int, Callable[[], None]] | None = None
@@ -59,6 +60,10 @@ class Relay:
         """Stops forwarding until `resume`, now or once the server has sent `after_bytes` more."""
         self._call(self._arm(after_bytes, self._flowing.clear))
 
+    def silence(self, after_bytes: int = 0) -> None:
+        """Makes open connections lose all that is sent, as a firewall that has forgotten them would. New ones work."""
+        self._call(self._arm(after_bytes, self._silence_connections))
+
     def resume(self) -> None:
         """Ends a stall and `refusing`, and forgets a fault that has not happened yet."""
         self.refusing = False
@@ -71,6 +76,9 @@ class Relay:
         self._fault = (self.reply_bytes + after_bytes, action) if after_bytes else None
         if not after_bytes:
             action()
+
+    def _silence_connections(self) -> None:
+        self._silent.update(writer for writers in self._connections.values() for writer in writers)
 
     def _drop_connections(self) -> None:
         for connection, writers in self._connections.items():
@@ -125,7 +133,7 @@ class Relay:
                 await self._flowing.wait()
                 writer.write_eof()
                 return
-            while chunk and not writer.is_closing():
+            while chunk and not writer.is_closing() and writer not in self._silent:
                 await self._flowing.wait()
                 count = min(len(chunk), self._fault[0] - self.reply_bytes) if is_reply and self._fault else len(chunk)
                 writer.write(chunk[:count])

@@ -93,7 +93,7 @@ impl ErrorKind {
     }
 
     pub(crate) fn error(self, message: impl fmt::Display) -> Error {
-        Error { kind: self, message: message.to_string(), sqlstate: None, unreachable: None }
+        Error { kind: self, message: message.to_string(), sqlstate: None, unreachable: None, wants_room: false }
     }
 }
 
@@ -104,8 +104,10 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     sqlstate: Option<String>,
-    /// The server that could not be reached, if the others might do without it.
+    /// The server on which no snapshot could be begun, so that no statement of the request has run there.
     unreachable: Option<Arc<str>>,
+    /// The request may wait for memory or a place, and start again.
+    wants_room: bool,
 }
 
 impl Error {
@@ -130,6 +132,14 @@ impl Error {
 
     pub(crate) fn with_unreachable_server(self, server: Option<Arc<str>>) -> Self {
         Self { unreachable: server.filter(|_| self.kind == ErrorKind::Unavailable), ..self }
+    }
+
+    pub(crate) fn wants_room(&self) -> bool {
+        self.wants_room
+    }
+
+    pub(crate) fn wanting_room(self) -> Self {
+        Self { wants_room: true, ..self }
     }
 
     /// Puts the place where it happened before the message.

@@ -42,6 +42,7 @@ mod error;
 mod export;
 mod http;
 mod listen;
+mod memory;
 mod page;
 mod pgwire;
 mod plan;

@@ -12,8 +12,8 @@ use crate::{Broker, Result, Settings, tls};
 
 /// These keep the values that the process started with.
 #[rustfmt::skip]
-const NEED_A_RESTART: [&Key; 28] = [
-    keys::MAX_CONNECTIONS, keys::PROTOCOL, keys::EXPIRATION, keys::TEMP_DIR, keys::FILE_DIR, keys::S3_DIR, keys::GCS_DIR,
+const NEED_A_RESTART: [&Key; 29] = [
+    keys::MEMORY_MB, keys::MAX_CONNECTIONS, keys::PROTOCOL, keys::EXPIRATION, keys::TEMP_DIR, keys::FILE_DIR, keys::S3_DIR, keys::GCS_DIR,
     keys::MEMORY_STORE_MB, keys::STORE_TIMEOUT, keys::S3_REGION, keys::S3_ENDPOINT, keys::S3_ACCESS_KEY, keys::S3_SECRET_KEY,
     keys::GCS_KEY_FILE, keys::GCS_ENDPOINT, keys::GCS_TOKEN, keys::INSTANCE_CREDENTIALS, keys::SWEEP_PERIOD, keys::SWEEP_DELAY,
     keys::BROKER_ID, keys::BROKER_HOST, keys::DRAIN_DELAY, keys::DRAIN_TIMEOUT, keys::LOG_FORMAT, keys::PROXY_HEALTH_PERIOD,

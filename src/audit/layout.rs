@@ -13,6 +13,8 @@ use crate::settings::keys::{self, Key};
 use crate::sql::Dialect;
 
 const ENOUGH_ROWS: u64 = 20;
+const TENANTS: [&str; 10] =
+    ["tenant", "account", "org", "organization", "company", "customer", "workspace", "shop", "site", "user"];
 
 struct Study<'a> {
     auditor: &'a Auditor<'a>,
@@ -44,6 +46,10 @@ pub(super) async fn propose(auditor: &Auditor<'_>) -> Result<Vec<Proposal>> {
     Ok(study.proposals)
 }
 
+fn names_a_tenant(column: &str) -> bool {
+    TENANTS.contains(&column.strip_suffix("id").unwrap_or(column).trim_end_matches('_'))
+}
+
 fn key_of(key: &Key, table: &Inspected) -> String {
     key.name.replace('*', &table.name)
 }
@@ -58,12 +64,22 @@ fn upheld(outcome: Result<Tally>) -> Result<Option<Tally>> {
 
 impl<'a> Study<'a> {
     async fn find_copies(&mut self) -> Result<()> {
+        let mut empty = Vec::new();
         for table in self.auditor.tables.iter().filter(|own| own.is_table() && own.shards > 1) {
             let copies =
                 if table.table.scope.group.is_none() { upheld(self.auditor.replicated(table).await)? } else { None };
+            empty.extend(
+                copies
+                    .as_ref()
+                    .filter(|tally| tally.values == 0)
+                    .map(|_| (key_of(keys::REPLICATED, table), true.to_string())),
+            );
             if let Some(tally) = copies.filter(|tally| tally.values > 0) {
-                let evidence =
-                    format!("All {} shards have the same {} rows.", table.shards, tally.rows[0] / table.shards as u64);
+                let evidence = format!(
+                    "All {} shards have the same rows, {} each.",
+                    table.shards,
+                    tally.rows[0] / table.shards as u64
+                );
                 self.proposals.push(Proposal::new(evidence, key_of(keys::REPLICATED, table), true, true));
             } else if table.primary_key().is_empty() {
                 self.sharded.push((table, None));
@@ -71,6 +87,9 @@ impl<'a> Study<'a> {
                 self.sharded.push((table, upheld(self.auditor.unique(table).await)?));
             }
         }
+        let evidence =
+            "These are empty. One that every shard will have a copy of must be declared, or its rows will repeat.";
+        self.proposals.push(Proposal { evidence: evidence.to_owned(), lines: empty, is_proved: false });
         Ok(())
     }
 
@@ -101,19 +120,19 @@ impl<'a> Study<'a> {
             let Some((_, Some(keys))) = self.sharded.iter().find(|(table, _)| table.name == parent.of.name) else {
                 continue;
             };
+            if keys.values == 0 {
+                continue;
+            }
             let (is_spread, value) = (keys.shards > 1, format!("{}:{parent}", child.column.name));
             let is_enforced = is_key && self.auditor.broker.dialect() == Dialect::Postgres;
             let (evidence, is_enough) = if is_enforced {
-                (
-                    format!(
-                        "{child} has a foreign key to {parent}, whose {} values each lie on one shard.",
-                        keys.values
-                    ),
-                    true,
-                )
+                (format!("{child} has a foreign key to {parent}, which no two shards share."), true)
             } else if let Some(tally) =
                 if child.is_like(parent) { upheld(self.auditor.parent(child, parent).await)? } else { None }
             {
+                if tally.rows[0] == 0 && !is_key {
+                    continue;
+                }
                 (
                     format!("All {} values of {child} are on the shard of their one {parent}.", tally.rows[0]),
                     is_key || tally.rows[0] >= ENOUGH_ROWS,
@@ -192,9 +211,10 @@ impl<'a> Study<'a> {
         let mut by_name: BTreeMap<String, Vec<Column<'a>>> = BTreeMap::new();
         for column in self.sharded.iter().flat_map(|(table, _)| table.columns()).collect::<Vec<_>>() {
             let name = column.column.name.to_lowercase();
-            let may_be_key = name.ends_with("_id")
-                || column.column.name.ends_with("Id")
-                || ["tenant", "account"].contains(&name.as_str());
+            // A foreign key of several columns shows as a name that several primary keys share.
+            let is_in_key = name != "id" && column.of.table.primary_key().contains(&column.column.name);
+            let may_be_key =
+                is_in_key || name.ends_with("_id") || column.column.name.ends_with("Id") || names_a_tenant(&name);
             let is_unique = column.of.table.unique_keys.contains(&vec![column.column.name.clone()]);
             if may_be_key
                 && !is_unique
@@ -212,12 +232,14 @@ impl<'a> Study<'a> {
             columns.retain(|column| column.is_like(first));
             let Some(tally) = upheld(self.auditor.colocated(&columns).await)? else { continue };
             let rows: u64 = tally.rows.iter().sum();
-            let is_proved = tally.shards > 1 && rows - tally.values >= ENOUGH_ROWS;
+            let has_foreign_key = first.of.table.foreign_keys.iter().any(|key| key.column == first.column.name);
+            let is_likely = columns.len() > 1 || has_foreign_key || names_a_tenant(&name);
+            let is_proved = is_likely && tally.shards > 1 && rows - tally.values >= ENOUGH_ROWS;
             let evidence = format!("Each of the {} values of {name}, in {rows} rows, is on one shard.", tally.values);
             self.add_key_space(
                 &columns,
                 &name,
-                evidence + if is_proved { "" } else { " That is too few to tell." },
+                evidence + if is_proved { "" } else { " That may be chance." },
                 is_proved,
             );
             keyed.extend(columns.iter().map(|column| column.of).filter(|_| is_proved));
@@ -266,7 +288,7 @@ impl<'a> Study<'a> {
             tallies.iter().map(|(_, keys)| keys.values).sum::<u64>()
         );
         let doubtful = tallies.iter().find(|(_, keys)| keys.shards < 2);
-        evidence.extend(doubtful.map(|(table, _)| format!(" But {} has rows on too few shards to tell.", table.name)));
+        evidence.extend(doubtful.map(|(table, _)| format!(" But {} has too few rows to tell.", table.name)));
         self.proposals.push(Proposal::new(evidence, keys::GLOBAL_KEYS.to_string(), true, doubtful.is_none()));
     }
 }

@@ -48,7 +48,7 @@ impl<'a> Verifier<'a> {
         self.findings.push(match outcome {
             Ok(tally) if tally.offenders.is_empty() => {
                 let extent = if self.auditor.is_sample { "a sample of " } else { "" };
-                Finding::Fine(format!("{claim}, in {extent}{} rows", tally.rows.iter().sum::<u64>()))
+                Finding::Fine(format!("{claim} ({extent}{} rows read)", tally.rows.iter().sum::<u64>()))
             }
             Ok(tally) => Finding::Problem(format!("it is false that {claim}: {fault} {}", tally.offenders.join("; "))),
             Err(error) if error.kind().is_transient() => return Err(error),

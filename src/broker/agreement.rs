@@ -158,6 +158,7 @@ impl Agreement {
         table.foreign_keys.retain(|key| theirs.foreign_keys.contains(key));
         table.references.retain(|reference| theirs.references.contains(reference));
         table.steady &= theirs.steady;
+        table.lacks_snapshot |= theirs.lacks_snapshot;
         table.is_sealed |= theirs.is_sealed;
         table.is_deep |= theirs.is_deep;
         for own in &mut table.columns {

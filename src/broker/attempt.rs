@@ -1,7 +1,8 @@
 //! One try at a request: a snapshot of the shards that it aims at, and the plan's statements in it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use async_trait::async_trait;
 
@@ -10,13 +11,16 @@ use super::prepare::Prepared;
 use super::range::{Found, Range};
 use super::snapshot::Snapshot;
 use super::watch::Watch;
-use super::{Broker, Pace, Request, Sink, Summary};
+use super::{Broker, Pace, Request, Running, Sink, Summary};
 use crate::error::fail;
 use crate::plan::{Audience, Inputs, Method, Selection};
 use crate::row::Row;
-use crate::shard::{LOCK_NOT_AVAILABLE, Opening, SNAPSHOT_LOST};
+use crate::shard::{ENDED_BY_ADMINISTRATOR, LOCK_NOT_AVAILABLE, Opening, SNAPSHOT_LOST};
 use crate::sql::{Dialect, Member, Type, Volatility};
 use crate::{Error, ErrorKind, Result, Strategy};
+
+/// How long one attempt waits for a table's lock.
+const LOCK_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Run<'a> {
     pub request: &'a Request,
@@ -26,6 +30,8 @@ pub(super) struct Run<'a> {
     pub inputs: Inputs,
     /// The session that runs the coordinator query.
     pub coordinator: usize,
+    /// The sink has been told of the columns.
+    pub has_begun: AtomicBool,
     pub stale_ms: AtomicU64,
     pub strategy: parking_lot::Mutex<Strategy>,
 }
@@ -34,7 +40,9 @@ pub(super) struct Run<'a> {
 pub(super) enum Setback {
     /// It guessed the wrong shards.
     Missed,
-    Locked,
+    Locked(Error),
+    /// It must wait for memory, or for a place among the long requests.
+    Cramped,
     /// Its plan, its snapshot or a pooled connection was out of date.
     Stale(Error),
     /// It had too much to gather.
@@ -57,7 +65,7 @@ impl Broker {
         let inputs = Inputs { members: schema.servers[servers[coordinator]].members.clone(), ..inputs };
         let stages: Vec<_> = plan.gathers().flat_map(|gather| gather.stages(&inputs)).collect();
         let opening = Opening {
-            is_impatient: true,
+            lock_wait: Some(request.lock_timeout.map_or(LOCK_WAIT, |own| own.min(LOCK_WAIT))),
             freeze_clock: plan.volatility == Volatility::Clock,
             single_use: schema.catalog().functions.values().any(|function| function.user_defined)
                 && plan.volatility == Volatility::ShardLocal,
@@ -72,11 +80,23 @@ impl Broker {
             let stages = stages.iter().filter(|_| is_staged).map(|(_, stage)| stage.clone()).collect();
             Opening { stages, ..schema.locking(server, &watches[session], opening) }
         };
+        request.running.enter("waiting for connections");
         let snapshot = Snapshot::open_each(self, &request.route, &servers, opening, for_server).await;
+        request.running.enter("running");
+        let _timed = Timed(&snapshot, &request.running);
         let proof = self.prove(&aim, prepared, &inputs, &snapshot);
         let (stale_ms, strategy) = (0.into(), Strategy::Merge.into());
-        let mut run =
-            Run { request, prepared, snapshot: &snapshot, aim: &aim, inputs, coordinator, stale_ms, strategy };
+        let mut run = Run {
+            request,
+            prepared,
+            snapshot: &snapshot,
+            aim: &aim,
+            inputs,
+            coordinator,
+            has_begun: false.into(),
+            stale_ms,
+            strategy,
+        };
         let readied = async {
             for (session, member) in only.iter().enumerate().filter(|(session, _)| could_narrow[*session]) {
                 let member = member.expect("only one shard's watch is narrowed");
@@ -85,7 +105,7 @@ impl Broker {
             run.work_out_inputs().await
         };
         let readied = readied.await;
-        let mut sink = Confirmed { run: &run, sink, watches: &watches, proof, has_begun: false, is_outdated: false };
+        let mut sink = Confirmed { run: &run, sink, watches: &watches, proof, rows: 0, is_outdated: false };
         let found = match readied.map(|()| &plan.method) {
             Err(error) => Err(error),
             Ok(Method::Rows(rows)) => run.rows(rows, request.window, range, true, &mut sink).await,
@@ -116,6 +136,17 @@ impl Broker {
             time_used_ms: request.started.elapsed().as_millis() as u64,
         };
         Ok((found, summary))
+    }
+}
+
+/// Notes the slowest server, also of an attempt that is dropped at its deadline.
+struct Timed<'a>(&'a Snapshot<'a>, &'a Running);
+
+impl Drop for Timed<'_> {
+    fn drop(&mut self) {
+        if let Some((at, session)) = self.0.sessions.iter().enumerate().max_by_key(|(_, session)| session.busy_time()) {
+            *self.1.slowest.lock() = (session.busy_time(), self.0.name(at).into());
+        }
     }
 }
 
@@ -174,14 +205,17 @@ struct Confirmed<'a> {
     sink: &'a mut dyn Sink,
     watches: &'a [Arc<Watch>],
     proof: Proof,
-    has_begun: bool,
+    rows: u64,
     is_outdated: bool,
 }
 
 impl Confirmed<'_> {
     async fn setback(&mut self, mut error: Error) -> Setback {
         let Run { request, prepared, snapshot, aim, .. } = self.run;
-        if self.has_begun {
+        if error.wants_room() && (!self.run.has_begun.load(Relaxed) || self.sink.rewind()) {
+            return Setback::Cramped;
+        }
+        if self.run.has_begun.load(Relaxed) {
             return Setback::Failed(error.with_unreachable_server(None));
         }
         // On the wrong shard, any error may come of the rows that are not there.
@@ -194,18 +228,21 @@ impl Confirmed<'_> {
                 .filter(|_| aim.shards.is_none())
                 .map_or(Setback::Missed, Setback::Failed);
         }
+        // A statement that had begun may have been ended on purpose, so only a replica's is tried elsewhere.
+        let may_reconnect = (error.unreachable_server().is_some() && snapshot.reused_a_connection())
+            || (snapshot.lag.is_some() && error.sqlstate() != ENDED_BY_ADMINISTRATOR);
         // Planning around a server is of no use to a query that needs them all.
         if aim.shards.is_none() && prepared.plan.routing.is_none() && prepared.plan.audiences().next().is_some() {
             error = error.with_unreachable_server(None);
         }
         let is_stale = match error.kind() {
             _ if self.is_outdated || error.sqlstate() == SNAPSHOT_LOST => true,
-            _ if error.sqlstate() == LOCK_NOT_AVAILABLE => return Setback::Locked,
-            ErrorKind::Unavailable if snapshot.reused_a_connection() || snapshot.lag.is_some() => {
+            _ if error.sqlstate() == LOCK_NOT_AVAILABLE => return Setback::Locked(error),
+            ErrorKind::Unavailable if may_reconnect => {
                 return Setback::Stale(error);
             }
             ErrorKind::TooLarge => return Setback::Overflowed(error),
-            ErrorKind::Unavailable | ErrorKind::Timeout => false,
+            ErrorKind::Unavailable | ErrorKind::Timeout | ErrorKind::Busy | ErrorKind::Cancelled => false,
             _ => !prepared.schema.is_current(snapshot, self.watches).await.unwrap_or(false),
         };
         if !is_stale {
@@ -232,15 +269,17 @@ impl Sink for Confirmed<'_> {
             self.is_outdated = true;
             fail!(Unavailable, "a table that the query reads kept changing while it was planned; try again");
         }
-        self.has_begun = true;
+        self.run.has_begun.store(true, Relaxed);
         self.sink.begin(columns).await
     }
 
     fn push(&mut self, row: Row<'_>) -> Result<()> {
+        self.rows += 1;
         self.sink.push(row)
     }
 
     async fn flush(&mut self) -> Result<()> {
+        self.run.request.running.rows.store(self.rows, Relaxed);
         self.sink.flush().await
     }
 }

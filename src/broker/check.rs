@@ -139,6 +139,8 @@ impl Broker {
                 "the database role {privilege}, and queries run with its rights; use one that can only SELECT"
             ))
         }));
+        let cautions: BTreeSet<&str> = greetings.iter().filter_map(|greeting| greeting.caution).collect();
+        findings.extend(cautions.into_iter().map(|caution| Finding::Warning(caution.to_owned())));
         (findings, greetings)
     }
 

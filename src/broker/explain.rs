@@ -237,7 +237,7 @@ impl Broker {
         found.add(
             "fetch rows",
             rows.is_sharded,
-            reading.rows(from, window.limit.map(|limit| limit.saturating_add(skipped))).text,
+            reading.rows(from, window.limit.map(|limit| limit.saturating_add(skipped)), 0).text,
         );
         if rows.volatility == Volatility::Random {
             return Ok(());

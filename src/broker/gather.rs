@@ -19,9 +19,15 @@ use crate::shard::Session;
 use crate::sql::{Member, Type};
 use crate::{ErrorKind, Result, Settings};
 
+/// Gathered rows, with the part of them that is on its way to the coordinator.
+const HELD_EIGHTHS: u64 = 10;
+
 /// What a query may still gather.
 pub(super) struct Budget<'a> {
     settings: &'a Settings,
+    run: &'a Run<'a>,
+    /// What the rows take of the request's memory.
+    held: AtomicU64,
     most_rows: u64,
     rows: AtomicU64,
     bytes: AtomicU64,
@@ -47,7 +53,17 @@ impl Budget<'_> {
                 fail!(TooLarge, "this query needs more than {most} {unit} on one shard ({key})");
             }
         }
-        Ok(())
+        let held = batch.held_bytes() as u64 * HELD_EIGHTHS / 8;
+        self.held.fetch_add(held, Relaxed);
+        if self.run.has_begun.load(Relaxed) {
+            self.run.request.memory.overspend(held);
+            return Ok(());
+        }
+        self.run.request.memory.spend(held)
+    }
+
+    pub fn held_bytes(&self) -> u64 {
+        self.held.load(Relaxed)
     }
 }
 
@@ -60,8 +76,12 @@ impl Run<'_> {
         let mut hit = self.look_up(!gather.fragments.is_empty()).await?;
         let rows = match &hit.entry.fragments {
             Some(rows) => rows.clone(),
-            None => hit.entry.fragments.insert(self.gather(gather, &Range::WHOLE, reason).await?.0).clone(),
+            None => self.gather(gather, &Range::WHOLE, reason).await?.0,
         };
+        // The cache would hold more than it may for a while, before it let them go.
+        let bytes: usize = rows.iter().flat_map(|batches| batches.iter()).map(Batch::held_bytes).sum();
+        hit.entry.fragments =
+            (bytes as u64 <= self.snapshot.broker.settings().number(keys::PAGE_MAP_MB) << 19).then(|| rows.clone());
         self.write_back(hit).await?;
         self.stage(gather, &rows).await?;
         Ok(rows)
@@ -75,6 +95,11 @@ impl Run<'_> {
         for (index, stage) in gather.stages(&self.inputs) {
             self.coordinating_session().stage(stage, rows[index].clone()).await?;
         }
+        for (fragment, batches) in gather.fragments.iter().zip(rows) {
+            for parcel in fragment.parcels(&self.inputs, batches) {
+                self.coordinating_session().fetch(parcel).await?;
+            }
+        }
         Ok(())
     }
 
@@ -83,6 +108,8 @@ impl Run<'_> {
         let settings = self.snapshot.broker.settings();
         Budget {
             settings,
+            run: self,
+            held: 0.into(),
             most_rows: most_rows.min(settings.number(keys::MAX_GATHER_ROWS)),
             rows: 0.into(),
             bytes: 0.into(),

@@ -6,6 +6,7 @@
 //!           and text    plan        per shard    and the strategies           result or a stream
 //! ```
 
+mod admission;
 mod agreement;
 mod aim;
 mod attempt;
@@ -26,6 +27,7 @@ mod request;
 mod route;
 mod rows;
 mod run;
+mod running;
 mod schema;
 mod sink;
 mod snapshot;
@@ -48,13 +50,14 @@ pub(crate) use query::{Anchor, Param};
 pub use query::{PageRequest, Query};
 pub(crate) use request::{Pace, Request};
 pub(crate) use run::Summary;
+pub(crate) use running::Running;
 pub(crate) use sink::{JsonRows, Sink};
 pub use stored::StoredResult;
 pub(crate) use stored::{Encoding, Unclaimed};
-use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use crate::error::fail;
+use crate::memory::Budget;
 use crate::page::Shares;
 use crate::plan::{Layout, Limits};
 use crate::settings::keys;
@@ -81,7 +84,7 @@ struct Shared {
     fleet: Arc<Fleet>,
     layout: Layout,
     limits: Limits,
-    admission: Arc<Semaphore>,
+    admission: admission::Admission,
     schemas: Cache<Digest, Arc<schema::Schema>>,
     plans: Cache<Digest, Arc<prepare::Prepared>>,
     positions: Cache<Digest, Arc<position_cache::Slot>>,
@@ -97,6 +100,8 @@ struct Lasting {
     lifetime: Lifetime,
     store: Store,
     origin: Origin,
+    memory: Arc<Budget>,
+    running: running::Registry,
     /// Results that are still being stored after their submitters were answered.
     background: TaskTracker,
 }
@@ -115,7 +120,12 @@ impl Broker {
         let id = settings.text(keys::BROKER_ID).map_or_else(|| format!("Broker_{host}_{port}"), str::to_owned);
         let origin = Origin { id, host, port };
         let store = Store::open(settings, origin.clone()).await?;
-        Ok(Self::of(settings, (fleet, layout), Lasting { lifetime, store, origin, background: TaskTracker::new() }))
+        // SQLite's heap gets the other half.
+        let memory = Budget::new(
+            (settings.number(keys::MEMORY_MB) << 20) / if fleet.dialect == Dialect::Sqlite { 2 } else { 1 },
+        );
+        let (running, background) = Default::default();
+        Ok(Self::of(settings, (fleet, layout), Lasting { lifetime, store, origin, memory, running, background }))
     }
 
     /// A broker with other settings, and this one's store. Requests that this one is running go on as they were.
@@ -140,7 +150,7 @@ impl Broker {
             fleet,
             layout,
             limits: Limits::new(settings),
-            admission: Arc::new(Semaphore::new(settings.number(keys::MAX_CONCURRENT) as usize)),
+            admission: admission::Admission::new(settings),
             schemas: cache(plan_bytes / 4, schema::Schema::size_bytes).build(),
             plans: cache(plan_bytes / 4 * 3, prepare::Prepared::size_bytes).time_to_live(PLAN_LIFETIME).build(),
             positions: cache(position_bytes / 8 * 7, position_cache::Slot::size_bytes).build(),
@@ -152,6 +162,17 @@ impl Broker {
 
     pub(crate) fn settings(&self) -> &Settings {
         &self.0.settings
+    }
+
+    pub(crate) fn memory(&self) -> &Arc<Budget> {
+        &self.0.lasting.memory
+    }
+
+    /// SQLite has one heap for the whole process, so only a program that is Riffle alone should call this.
+    pub(crate) fn limit_sqlite_heap(&self) {
+        if self.dialect() == Dialect::Sqlite {
+            crate::shard::limit_sqlite_heap(self.memory().most_bytes());
+        }
     }
 
     pub(crate) fn store(&self) -> &Store {

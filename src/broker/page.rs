@@ -1,15 +1,20 @@
 //! Pages that are held whole, as one reply.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
 use super::range::Range;
 use super::{Broker, JsonRows, Pace, PageRequest, Query, Request, Sink, Summary};
 use crate::error::fail;
-use crate::page::token::Token;
+use crate::memory::Reservation;
+use crate::page::token::{MAX_TOKEN_CHARS, Token};
 use crate::row::Row;
 use crate::settings::keys;
 use crate::sql::Type;
 use crate::{Column, Result};
+
+const LEAST_TOKEN_LIMIT: usize = 1 << 20;
 
 /// Some rows of a result, in its order.
 #[derive(Clone, Debug, Default)]
@@ -79,7 +84,15 @@ impl Broker {
         let is_backward = range.is_backward;
         let mut sink = self.page_sink(request);
         let (found, summary) = self.run(request, &range, Pace::Live, &mut sink).await?;
-        let ends = found.ends.map(|ends| ends.map(|token| token.encode(id)));
+        let mut ends = found.ends.map(|ends| ends.map(|token| token.encode(id)));
+        let most_chars = 3 * self.settings().number(keys::MAX_SQL_BYTES) as usize;
+        if ends.iter().flatten().any(|token| token.len() > most_chars.clamp(LEAST_TOKEN_LIMIT, MAX_TOKEN_CHARS)) {
+            // No request could bring such a token back.
+            let Some(offset) = found.offset.filter(|_| summary.shape == "rows") else {
+                fail!(TooLarge, "a row's sort keys are too long for a page token; order by the start of the long one");
+            };
+            ends = Some([offset, offset + sink.page.len - 1].map(|offset| Token::Offset(offset).encode(id)));
+        }
         // An empty page lies beyond one end of the result, and leads back to that end.
         let token = |end: usize, beyond: Token, leads_back: bool| match &ends {
             Some(ends) => Some(ends[end].clone()),
@@ -132,13 +145,22 @@ impl Broker {
 
     fn page_sink(&self, request: &Request) -> PageSink {
         let [max_rows, max_bytes] = [keys::MAX_PAGE_ROWS, keys::MAX_PAGE_BYTES].map(|key| self.settings().number(key));
-        PageSink { rows: JsonRows::new(request), page: Page::default(), max_rows, max_bytes }
+        PageSink {
+            rows: JsonRows::new(request),
+            page: Page::default(),
+            memory: request.memory.clone(),
+            charged_bytes: 0,
+            max_rows,
+            max_bytes,
+        }
     }
 }
 
 struct PageSink {
     rows: JsonRows,
     page: Page,
+    memory: Arc<Reservation>,
+    charged_bytes: usize,
     max_rows: u64,
     max_bytes: u64,
 }
@@ -159,6 +181,13 @@ impl Sink for PageSink {
         if self.page.json.len() as u64 > self.max_bytes {
             fail!(TooLarge, "the answer is over {} bytes ({}); {ADVICE}", self.max_bytes, keys::MAX_PAGE_BYTES);
         }
-        Ok(())
+        // When the buffer grows, the old one and the copy together fill the new one's capacity.
+        let grown = self.page.json.capacity() - std::mem::replace(&mut self.charged_bytes, self.page.json.capacity());
+        if grown > 0 { self.memory.spend(grown as u64) } else { Ok(()) }
+    }
+
+    fn rewind(&mut self) -> bool {
+        (self.page, self.charged_bytes) = Default::default();
+        true
     }
 }

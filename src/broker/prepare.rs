@@ -14,6 +14,9 @@ use crate::shard::{Opening, Session};
 use crate::sql::{Bound, Description, Dialect, Names, Type, array_literal};
 use crate::{ErrorKind, Result};
 
+/// The parser's tree, Riffle's own and its copies.
+const PLANNING_BYTES_PER_TOKEN: u64 = 1500;
+
 pub(super) struct Prepared {
     pub key: Digest,
     pub schema_key: Digest,
@@ -84,6 +87,11 @@ impl Broker {
         if let Some(prepared) = self.0.plans.get(&shared_key).or_else(|| self.0.plans.get(&own_key())) {
             return Ok(prepared);
         }
+        // While it waits it must hold nothing, or two such requests could wait for each other.
+        request.memory.keep(0);
+        let planning = self.memory().reservation();
+        request.running.enter("planning");
+        planning.wait_for((PLANNING_BYTES_PER_TOKEN * text.tokens.len() as u64).min(planning.most_bytes())).await?;
         let text = request.text.clone();
         let names = blocking(move |_| plan::names(&text)).await?;
         let schema_key = schema_key(request, &names);
@@ -138,7 +146,7 @@ impl Broker {
 
     pub(super) fn opening(&self, request: &Request, pace: Pace) -> Opening {
         let timeout = self.time_allowed(request, pace).saturating_sub(request.started.elapsed());
-        Opening { timeout, settings: request.session.clone(), ..Opening::default() }
+        Opening { timeout, settings: request.session.clone(), tag: request.tag.clone(), ..Opening::default() }
     }
 
     pub(super) async fn load_schema(&self, request: &Request, names: &Names) -> Result<Arc<Schema>> {
@@ -176,7 +184,11 @@ pub(super) async fn describe_as_written(
     let Description { mut columns, params } = session.describe(statement, declared).await?;
     for (table, real) in &inputs.members.home.tables {
         columns.iter_mut().for_each(|ty| {
-            ty.column.name = ty.column.name.replace(&text.dialect.quote(real), table).replace(real, table)
+            ty.column.name = ty.column.name.replace(&text.dialect.quote(real), table).replace(real, table);
+            // A whole row has the type of its table.
+            if ty.column.native_type == *real {
+                ty.column.native_type.clone_from(table);
+            }
         });
     }
     let mut types = vec![None; request.params.len()];

@@ -6,6 +6,8 @@
 //!
 //! A token is that of the leading row. Where one can have several matches, a last key says which of them it was.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use futures::TryStreamExt;
 
 use super::attempt::Run;
@@ -49,6 +51,8 @@ struct Scan<'a> {
     most_batch_rows: u64,
     pulled_rows: u64,
     has_tried_sieve: bool,
+    /// What the last batch took of the request's memory.
+    held_bytes: AtomicU64,
 }
 
 struct Met {
@@ -163,6 +167,7 @@ impl<'a> Scan<'a> {
             most_batch_rows,
             pulled_rows: 0,
             has_tried_sieve: false,
+            held_bytes: 0.into(),
         }
     }
 
@@ -210,13 +215,19 @@ impl<'a> Scan<'a> {
 
     async fn fetch(&self, range: &Range) -> Result<(Gathered, Vec<Position>, Found)> {
         let (run, gather, budget) = (self.run, &self.coordinator.gather, self.run.budget(u64::MAX));
-        let mut collector = Collector::new(&budget, &gather.fragments[0]);
-        collector.positions = Some(Vec::new());
-        // Only a jump can use what earlier requests learnt, and those had no sieve.
-        let found = run.rows(self.leading(), Window::default(), range, range.skip > 0, &mut collector).await?;
-        let positions = collector.positions.take().unwrap_or_default();
-        let leading = vec![collector.finish(run, &gather.fragments[0])?];
-        Ok((run.gather_rest(gather, leading, &budget).await?, positions, found))
+        run.request.memory.refund(self.held_bytes.load(Relaxed));
+        let fetched = async {
+            let mut collector = Collector::new(&budget, &gather.fragments[0]);
+            collector.positions = Some(Vec::new());
+            // Only a jump can use what earlier requests learnt, and those had no sieve.
+            let found = run.rows(self.leading(), Window::default(), range, range.skip > 0, &mut collector).await?;
+            let positions = collector.positions.take().unwrap_or_default();
+            let leading = vec![collector.finish(run, &gather.fragments[0])?];
+            Ok((run.gather_rest(gather, leading, &budget).await?, positions, found))
+        }
+        .await;
+        self.held_bytes.store(budget.held_bytes(), Relaxed);
+        fetched
     }
 
     /// The leading rows that can find a match, if the other side's filters leave few keys.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::Strategy;
 use crate::sql::Bound;
+use crate::store::ResultId;
 
 /// One read-only statement in the shards' own dialect, with its parameters and options.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +19,9 @@ pub struct Query {
     pub(crate) timeout: Option<Duration>,
     pub(crate) max_stale: Option<Duration>,
     pub(crate) user: Option<String>,
+    /// Otherwise it is given a new one.
+    pub(crate) id: Option<ResultId>,
+    pub(crate) lock_timeout: Option<Duration>,
     /// A PostgreSQL client's run-time parameters, and the type ids that it gave the query's parameters.
     pub(crate) session: Arc<[(String, String)]>,
     pub(crate) declared_types: Vec<u32>,

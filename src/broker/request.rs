@@ -4,18 +4,20 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
+use super::admission::{LongPlaces, Place};
 use super::query::Param;
 use super::route::Route;
-use super::{Broker, Query};
+use super::{Broker, Query, Running};
 use crate::error::fail;
+use crate::memory::Reservation;
 use crate::page::token::QueryId;
 use crate::plan::{Joining, Text, Window};
 use crate::row::{Value, json};
 use crate::settings::{keys, parse_duration, parse_flag};
 use crate::sql::{Bound, Dialect};
+use crate::store::ResultId;
 use crate::{ErrorKind, Result, Strategy};
 
 /// Options that mean something to Riffle. The rest go to Pinot, or are ignored.
@@ -24,6 +26,11 @@ const OWN_OPTIONS: [&str; 7] =
 
 /// Ignoring one of these would silently answer another question than was asked.
 const SESSION_SETTINGS: [&str; 6] = ["search_path", "role", "timezone", "time_zone", "datestyle", "sql_mode"];
+
+const HELD_BYTES_PER_SQL_BYTE: usize = 8;
+const HELD_BYTES_PER_TOKEN: usize = 128;
+/// PostgreSQL shows only a statement's first 1,024 bytes.
+const MOST_TAG_CHARS: usize = 400;
 
 /// Which deadline applies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,20 +59,52 @@ pub(crate) struct Request {
     pub decimals_as_doubles: bool,
     /// Set if the options ask for a stored result, to the page size that they give or else 0.
     pub cursor_rows: Option<u64>,
-    _admitted: Arc<OwnedSemaphorePermit>,
+    /// Says on the shards whose statements these are.
+    pub(super) tag: Arc<str>,
+    pub(super) lock_timeout: Option<Duration>,
+    pub running: Arc<Running>,
+    pub memory: Arc<Reservation>,
+    long_places: Arc<LongPlaces>,
+    _admitted: Arc<(Place, Arc<Reservation>)>,
 }
 
 impl Broker {
     /// A place among the requests that may run at once.
-    pub(crate) fn admit(&self) -> Result<OwnedSemaphorePermit> {
-        let key = keys::MAX_CONCURRENT;
-        let busy = |_| {
-            ErrorKind::Busy.error(format_args!(
-                "{} queries are already running ({key}); try again shortly",
-                self.settings().number(key)
-            ))
-        };
-        self.0.admission.clone().try_acquire_owned().map_err(busy)
+    pub(crate) fn admit(&self, user: Option<&String>) -> Result<Place> {
+        self.0.admission.all.try_take(user, "queries")
+    }
+
+    /// One among the fewer that may also be long.
+    pub(crate) fn admit_long(&self, user: Option<&String>) -> Result<Place> {
+        self.0.admission.long.try_take(user, "stored queries, exports and long streams")
+    }
+
+    /// Makes the request a long one. If it must first `wait_for_room`, the error `wants_room`.
+    pub(crate) fn try_to_be_long(&self, request: &Request) -> Result<()> {
+        let (user, places) = (request.user.as_ref(), &request.long_places);
+        if places.waiting.lock().is_none() {
+            *places.waiting.lock() = Some(self.admit_long(user)?);
+        }
+        if places.running.lock().is_none() {
+            *places.running.lock() =
+                Some(self.0.admission.long_running.try_take(user, "long queries").map_err(crate::Error::wanting_room)?);
+        }
+        Ok(())
+    }
+
+    /// For a request that holds no connection, after an error that `wants_room`.
+    pub(super) async fn wait_for_room(&self, request: &Request) -> Result<()> {
+        let places = &request.long_places;
+        if places.waiting.lock().is_some() && places.running.lock().is_none() {
+            request.running.enter("waiting for a place");
+            request.memory.keep(0);
+            let place = self.0.admission.long_running.take(request.user.as_ref()).await;
+            *places.running.lock() = Some(place);
+        } else if request.memory.is_short() {
+            request.running.enter("waiting for memory");
+            request.memory.wait_for_more().await?;
+        }
+        Ok(())
     }
 
     pub(crate) fn accept(&self, query: &Query) -> Result<Request> {
@@ -74,7 +113,7 @@ impl Broker {
         if query.user.as_ref().is_some_and(|user| !settings.family(keys::AUTH_TOKEN).any(|(known, _)| known == user)) {
             fail!(Unauthenticated, "this user is no longer in the settings");
         }
-        let admitted = self.admit()?;
+        let admitted = self.admit(query.user.as_ref())?;
         let text = Text::read(dialect, &query.sql, self.0.limits)?;
         if text.param_count != query.params.len() {
             fail!(
@@ -105,7 +144,22 @@ impl Broker {
         let lag = lag.transpose()?.unwrap_or(settings.duration(keys::MAX_REPLICA_LAG));
         let route = self.route(query.shards.as_deref(), query.user.as_ref(), lag)?;
         route.check_search_path(&query.session)?;
+        let held_text = self.memory().reservation();
+        held_text
+            .spend((HELD_BYTES_PER_SQL_BYTE * query.sql.len() + HELD_BYTES_PER_TOKEN * text.tokens.len()) as u64)?;
+        let running = Arc::new(Running {
+            id: query.id.unwrap_or_else(ResultId::random),
+            sql: query.sql.clone(),
+            user: query.user.clone(),
+            application: options.text("applicationName").filter(|name| !name.is_empty()).map(str::to_owned),
+            started: Instant::now(),
+            state: "planning".into(),
+            rows: 0.into(),
+            cancelled: Default::default(),
+            slowest: Default::default(),
+        });
         Ok(Request {
+            tag: tag(dialect, &running, &text.comments).into(),
             window: text.window(&params)?,
             route,
             session: if dialect == Dialect::Pinot { options.foreign()? } else { query.session.clone() },
@@ -127,7 +181,11 @@ impl Broker {
             params,
             joining: Joining::default(),
             may_ask_hint: true,
-            _admitted: Arc::new(admitted),
+            lock_timeout: query.lock_timeout.filter(|timeout| !timeout.is_zero()),
+            running,
+            memory: self.memory().reservation(),
+            long_places: Arc::default(),
+            _admitted: Arc::new((admitted, held_text)),
         })
     }
 
@@ -153,7 +211,10 @@ impl Broker {
         let late = |_| {
             ErrorKind::Timeout.error(format_args!("the query did not finish within {allowed:?} (timeoutMs, or {key})"))
         };
-        tokio::time::timeout_at(request.started + allowed, work).await.map_err(late)?
+        let _listed = self.0.lasting.running.list(&request.running);
+        let work = request.running.cancelled.run_until_cancelled(work);
+        let outcome = tokio::time::timeout_at(request.started + allowed, work).await.map_err(late)?;
+        outcome.unwrap_or_else(|| fail!(Cancelled, "query {} was cancelled", request.running.id))
     }
 }
 
@@ -207,6 +268,18 @@ impl Options<'_> {
         }
         Ok(foreign.map(|option| (*option).clone()).collect())
     }
+}
+
+/// A comment to put before each statement. Nothing in it can end it, or be a hint.
+fn tag(dialect: Dialect, running: &Running, comments: &str) -> String {
+    // MySQL keeps statements prepared by their text.
+    let id = (dialect == Dialect::Postgres).then(|| running.id.to_string());
+    let fields = [("request", &id), ("user", &running.user), ("application", &running.application)];
+    let fields: String =
+        fields.iter().filter_map(|(name, value)| Some(format!(" {name}={}", value.as_ref()?))).collect();
+    let harmless = |char: char| if char.is_control() || char == '*' { ' ' } else { char };
+    let text = format!("riffle{fields} {}", comments.replace("/*", "").replace("*/", "").replace("--", ""));
+    format!("/* {} */ ", text.chars().take(MOST_TAG_CHARS).map(harmless).collect::<String>().trim())
 }
 
 fn bound(dialect: Dialect, param: &Param) -> Result<Bound> {

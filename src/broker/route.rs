@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use super::admission::has_several_users;
 use super::{Broker, Digest, digest};
 use crate::error::fail;
 use crate::shard::{Login, Server};
@@ -16,6 +17,8 @@ pub(super) struct Route {
     /// The names that were asked for, of servers or of their logical shards, if not all.
     pub only: Option<Vec<String>>,
     pub login: Option<Login>,
+    /// The user, if others could want the same connections.
+    pub sharer: Option<String>,
     pub max_lag: Duration,
     /// The same for two routes only if they see the same tables with the same rights.
     pub id: Digest,
@@ -46,7 +49,8 @@ impl Broker {
         }
         let (only, login) = (names.map(<[String]>::to_vec), self.0.fleet.login(user).cloned());
         let id = digest(&(servers.iter().map(|server| &server.name).collect::<Vec<_>>(), &only, &login));
-        Ok(Route { servers, only, login, max_lag, id, outage: None, prefers_primaries: Arc::default() })
+        let sharer = user.filter(|_| has_several_users(self.settings())).cloned();
+        Ok(Route { sharer, servers, only, login, max_lag, id, outage: None, prefers_primaries: Arc::default() })
     }
 
     /// Whether the two users' queries run with the same rights.

@@ -76,6 +76,13 @@ impl Run<'_> {
         let is_windowed = window != Window::default();
         let reads_from_end = range.counts_from_end() && range.is_backward && !is_windowed;
         let needs_total = range.with_total || rows.needs_total() || (range.counts_from_end() && !reads_from_end);
+        if let Some(table) = self.prepared.schema.catalog().without_snapshot().find(|_| needs_total) {
+            fail!(
+                Unsupported,
+                "{} has no snapshots, so a page and its total could disagree; count in a query of its own, or convert it to InnoDB",
+                table.name
+            );
+        }
         let is_by_key = matches!(range.from, Token::Row(_));
         let is_deep = !is_by_key && self.strategy_for(rows, range.skip.saturating_add(window.offset)) == Strategy::Seek;
         let mut hit = self.look_up(may_share && (needs_total || is_deep)).await?;
@@ -173,6 +180,10 @@ impl Run<'_> {
     }
 
     fn strategy_for(&self, rows: &Rows, skip: u64) -> Strategy {
+        // A merge is one statement on each shard.
+        if self.prepared.schema.catalog().without_snapshot().next().is_some() {
+            return Strategy::Merge;
+        }
         // Each branch of a server's statement that it does not merge lazily reads the skipped rows too.
         let is_dear = rows.audience.is_logical() && !self.inputs.engine.execution().merges_branches;
         let readers = if is_dear {
@@ -253,6 +264,7 @@ impl Run<'_> {
                 Ok(start)
             }
             Strategy::Seek => seek(source, start, walk, map, &mut Shares::default()).await,
+            Strategy::Merge if self.request.strategy == Strategy::Auto => Ok(source.push_down_skip(start)),
             Strategy::Auto | Strategy::Merge => Ok(start),
         }
     }

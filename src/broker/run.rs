@@ -53,10 +53,16 @@ impl Broker {
         sink: &mut dyn Sink,
     ) -> Result<(Found, Summary)> {
         let despite_outages = async {
+            if pace == Pace::Long && !sink.may_stay_short() {
+                match self.try_to_be_long(request) {
+                    Err(error) if error.wants_room() => self.wait_for_room(request).await?,
+                    outcome => outcome?,
+                }
+            }
             let mut request = Cow::Borrowed(request);
             loop {
                 match self.attempts(&request, range, pace, sink).await {
-                    Ok(done) => return Ok(done),
+                    Ok(done) => return sink.finish().await.map(|()| done),
                     // The servers that are left may lack what the settings name.
                     Err(error) if error.kind() == ErrorKind::Settings => {
                         return Err(request.route.outage.clone().unwrap_or(error));
@@ -65,7 +71,10 @@ impl Broker {
                 }
             }
         };
-        self.in_time(request, pace, despite_outages).await
+        // Boxed, since it is large and each caller's future would otherwise hold a copy on the stack.
+        let outcome = self.in_time(request, pace, Box::pin(despite_outages)).await;
+        self.log_if_slow(&request.running, outcome.as_ref().map(|(_, summary)| summary));
+        outcome
     }
 
     async fn attempts(
@@ -88,12 +97,19 @@ impl Broker {
                     Cow::Owned(request.with_joining(if resumes_gather { Joining::Gathered } else { Joining::Counted }));
                 continue;
             }
-            match self.attempt(&request, &prepared, (range, pace), may_guess, sink).await {
+            request.memory.refund(u64::MAX);
+            match Box::pin(self.attempt(&request, &prepared, (range, pace), may_guess, sink)).await {
                 Ok(done) => return Ok(done),
                 Err(Setback::Missed) => may_guess = false,
                 // Migrations on two shards can each wait for a request that waits for the other, and no one
                 // server sees that deadlock. So a request lets go of every shard while it waits.
-                Err(Setback::Locked) => tokio::time::sleep(PAUSE_FOR_LOCKS).await,
+                Err(Setback::Locked(error)) => {
+                    if request.lock_timeout.is_some_and(|timeout| request.started.elapsed() >= timeout) {
+                        return Err(error);
+                    }
+                    tokio::time::sleep(PAUSE_FOR_LOCKS).await
+                }
+                Err(Setback::Cramped) => self.wait_for_room(&request).await?,
                 Err(Setback::Stale(error)) if attempts_left > 1 => {
                     attempts_left -= 1;
                     tracing::debug!(%error, "trying again");

@@ -22,6 +22,21 @@ pub(crate) trait Sink: Send {
 
     fn push(&mut self, row: Row<'_>) -> Result<()>;
 
+    /// Whether it asks for a long request's place only if the result turns out to be large.
+    fn may_stay_short(&self) -> bool {
+        false
+    }
+
+    /// Forgets the rows so far, if none has left it, so that the request can start again.
+    fn rewind(&mut self) -> bool {
+        false
+    }
+
+    /// Called once, after the last row.
+    async fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Where to put each row's position, for a sink that wants them.
     fn positions(&mut self) -> Option<&mut Vec<Position>> {
         None

@@ -50,10 +50,14 @@ impl<'a> Snapshot<'a> {
         for_server: impl Fn(usize, Opening) -> Opening,
     ) -> Self {
         let (mut sessions, mut places, mut lag) = (Vec::new(), Vec::new(), None);
-        for server in servers {
+        let chosen: Vec<_> = servers.iter().map(|server| route.servers[*server].choose(allowed_lag)).collect();
+        for (endpoint, _) in &chosen {
+            endpoint.allow_for_recovery().await;
+        }
+        for (server, (endpoint, own_lag)) in servers.iter().zip(chosen) {
             let own = Arc::new(for_server(*server, opening.clone()));
-            let (endpoint, own_lag) = route.servers[*server].choose(allowed_lag);
-            sessions.push(Session::open(endpoint.permit(route.login.as_ref()).await, own.clone()));
+            sessions
+                .push(Session::open(endpoint.permit(route.login.as_ref(), route.sharer.as_ref()).await, own.clone()));
             places.push((endpoint, own.home.clone()));
             lag = lag.max(own_lag);
         }

@@ -13,7 +13,7 @@ use super::attempt::Run;
 use super::snapshot::Snapshot;
 use crate::Result;
 use crate::error::fail;
-use crate::page::{Cut, Key, Order, Source, Ties, United};
+use crate::page::{Cut, Key, Order, Source, Start, Ties, United};
 use crate::plan::{Gap, Reading, Rows};
 use crate::row::{Batch, BatchStream, Cell, Value};
 use crate::shard::Session;
@@ -32,6 +32,8 @@ pub(super) struct Shards<'a> {
     ceiling: Mutex<Option<Arc<[Value]>>>,
     /// The session whose server ranks keys, unless they take turns.
     ranker: Option<usize>,
+    /// Rows that the next statement for rows passes over by itself.
+    offset: AtomicU64,
     order: Order,
     is_reversed: bool,
     /// By shard: its open cursor over the keys, and the last fence that this gave.
@@ -44,7 +46,16 @@ impl<'a> Shards<'a> {
         let (snapshot, members, ranker) =
             (run.snapshot, run.members(&rows.audience), run.prepared.schema.is_pinned.then_some(run.coordinator));
         let (order, (ceiling, cursors)) = (Order { keys, unique }, Default::default());
-        Self { snapshot, reading, members, ceiling, ranker, order, is_reversed, cursors }
+        Self { snapshot, reading, members, ceiling, ranker, offset: 0.into(), order, is_reversed, cursors }
+    }
+
+    /// One shard has nobody to be merged with, so it can skip rows itself. Among ties it would lose their count.
+    pub fn push_down_skip(&self, start: Start) -> Start {
+        if self.members.iter().map(Vec::len).collect::<Vec<_>>() != [1] || !self.order.unique {
+            return start;
+        }
+        self.offset.store(start.skip, Relaxed);
+        Start::new(start.from, 0)
     }
 
     /// Nothing if none of the server's shards is asked.
@@ -119,7 +130,8 @@ impl Source for Shards<'_> {
     }
 
     fn rows(&self, shard: usize, from: Option<&Cut>, limit: Option<u64>) -> BatchStream {
-        let statement = self.statement(shard, |reading| reading.rows(from.map(gap), limit));
+        let statement =
+            self.statement(shard, |reading| reading.rows(from.map(gap), limit, self.offset.swap(0, Relaxed)));
         statement.map_or_else(|| futures::stream::empty().boxed(), |statement| self.session(shard).stream(statement))
     }
 

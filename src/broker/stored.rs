@@ -8,12 +8,15 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{Broker, JsonRows, Pace, Page, Query, Request, Sink};
+use crate::memory::Reservation;
 use crate::plan::Selection;
 use crate::row::Row;
 use crate::settings::keys;
 use crate::sql::Type;
 use crate::store::{Block, Header, Metadata, ResultId, Store, Writer};
 use crate::{Column, ErrorKind, Result};
+
+const FIRST_PAGE_BYTES: u64 = 512 << 10;
 
 /// A complete result in the store.
 #[derive(Clone, Debug)]
@@ -57,21 +60,42 @@ impl Encoding for JsonRows {
 impl Broker {
     /// Runs the query once and stores its whole result, which later writes to the shards do not change.
     pub async fn submit(&self, query: &Query) -> Result<StoredResult> {
-        let (request, id) = (self.accept(query)?, ResultId::random());
+        let request = self.accept(query)?;
+        let id = request.running.id;
         let metadata = self.store_result(&request, id, JsonRows::new(&request), false, None).await?;
         Ok(StoredResult { id: id.to_string(), rows: metadata.rows.unwrap_or(0) })
     }
 
     /// A page of a stored result. It costs the same in a result of any size.
     pub async fn fetch(&self, id: &str, offset: u64, rows: u64) -> Result<Page> {
-        Ok(self.fetch_page(id.parse()?, offset, rows).await?.0)
+        Ok(self.fetch_page(id.parse()?, (offset, rows), &self.memory().reservation()).await?.0)
     }
 
-    pub(crate) async fn fetch_page(&self, id: ResultId, offset: u64, rows: u64) -> Result<(Page, Arc<Metadata>)> {
+    pub(crate) async fn fetch_page(
+        &self,
+        id: ResultId,
+        (offset, rows): (u64, u64),
+        memory: &Reservation,
+    ) -> Result<(Page, Arc<Metadata>)> {
         // A large page size is harmless until there are that many rows.
         let most = self.settings().number(keys::MAX_PAGE_ROWS);
-        let slice =
-            self.store().read(id, offset, rows.min(most + 1), self.settings().number(keys::MAX_PAGE_BYTES)).await?;
+        // Its size is known only once it has been read, so it is tried with more and more room for the rows and their copy.
+        let (most_bytes, mut room) =
+            (self.settings().number(keys::MAX_PAGE_BYTES).min(memory.most_bytes() / 2), FIRST_PAGE_BYTES);
+        let slice = loop {
+            room = room.min(most_bytes);
+            let late = |_| {
+                ErrorKind::Busy
+                    .error(format_args!("other queries hold the memory that this page needs ({})", keys::MEMORY_MB))
+            };
+            tokio::time::timeout(self.settings().duration(keys::TIMEOUT), memory.wait_for(2 * room))
+                .await
+                .map_err(late)??;
+            match self.store().read(id, offset, rows.min(most + 1), room).await {
+                Err(error) if error.kind() == ErrorKind::TooLarge && room < most_bytes => room *= 16,
+                outcome => break outcome?,
+            }
+        };
         if slice.len() as u64 > most {
             self.check_page_size(rows)?;
         }
@@ -84,6 +108,7 @@ impl Broker {
             summary,
             ..Page::default()
         };
+        page.json.reserve_exact(slice.rows().map(|row| row.len() + 2).sum());
         slice.rows().for_each(|row| page.push_with(|out| out.extend_from_slice(row)));
         Ok((page, metadata))
     }

@@ -75,6 +75,7 @@ pub(super) async fn serve(
     let host =
         if ip.is_unspecified() { gethostname::gethostname().to_string_lossy().into_owned() } else { ip.to_string() };
     let (broker, signals) = (Broker::at(settings, &host, port).await?, Signals::listen()?);
+    broker.limit_sqlite_heap();
     let live = Live::new(settings, Some(broker), load)?;
     live.reload_on_hangup()?;
     if let Some(address) = wire_address {

@@ -14,8 +14,6 @@ use crate::ErrorKind;
 use crate::access::Caller;
 use crate::settings::{from_json, keys};
 
-/// A folder of files would otherwise make thousands of series.
-const MOST_LABELLED_SERVERS: usize = 128;
 const LIVE_SETTINGS: [&keys::Key; 4] = [keys::QUOTA_ENABLED, keys::QUOTA_MB, keys::QUOTA_CRITICAL, keys::QUOTA_TARGET];
 
 /// Answers for as long as the process runs.
@@ -46,13 +44,23 @@ pub(super) async fn health(app: State<App>) -> Response {
 #[utoipa::path(get, path = "/metrics", tag = "operations", responses((status = 200, body = String), Failed))]
 pub(super) async fn metrics(State(front): State<Front>) -> Response {
     let servers = front.live.current().broker.as_ref().and_then(|broker| broker.servers().ok()).unwrap_or_default();
-    let mut pools: BTreeMap<&str, [usize; 2]> = BTreeMap::new();
+    if let Some(broker) = &front.live.current().broker {
+        metrics::gauge!("riffle_memory_bytes", "state" => "used").set(broker.memory().used_bytes() as f64);
+        metrics::gauge!("riffle_memory_bytes", "state" => "budget").set(broker.memory().most_bytes() as f64);
+        metrics::gauge!("riffle_running_queries").set(broker.running().len() as f64);
+    }
+    let mut pools: BTreeMap<&str, [usize; 3]> = BTreeMap::new();
     for server in servers.iter() {
         let (open, idle) = server.connections();
-        let counts = pools.entry(if servers.len() > MOST_LABELLED_SERVERS { "*" } else { &server.name }).or_default();
-        *counts = [counts[0] + open.saturating_sub(idle), counts[1] + idle];
+        let counts = pools.entry(server.primary.label()).or_default();
+        *counts = [
+            counts[0] + open.saturating_sub(idle),
+            counts[1] + idle,
+            counts[2] + usize::from(server.primary.is_down()),
+        ];
     }
     for (shard, counts) in pools {
+        metrics::gauge!("riffle_server_down", "shard" => shard.to_owned()).set(counts[2] as f64);
         for (state, count) in ["busy", "idle"].into_iter().zip(counts) {
             metrics::gauge!("riffle_pool_connections", "shard" => shard.to_owned(), "state" => state).set(count as f64);
         }

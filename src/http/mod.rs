@@ -8,6 +8,7 @@ mod observe;
 mod openapi;
 mod query;
 mod reply;
+mod running;
 mod server;
 mod stored;
 mod tables;
@@ -48,6 +49,8 @@ pub(crate) fn routes(live: Live) -> Router {
         .route("/query/sql", post(query::post_sql).get(query::get_sql))
         .route("/query/page", post(query::page))
         .route("/query/explain", post(query::explain))
+        .route("/queries", get(running::list))
+        .route("/query/{id}", delete(running::cancel))
         .route("/query/resultStore", get(stored::list_for_startree))
         .route("/query/resultStore/{id}", delete(stored::delete_for_startree))
         .route("/query/{id}/results", get(stored::page_for_startree))

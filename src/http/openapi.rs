@@ -5,7 +5,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::{IntoResponses, OpenApi, ToSchema};
 
 use super::reply::{Live, Reply, Stored};
-use super::{admin, query, stored, tables};
+use super::{admin, query, running, stored, tables};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -15,7 +15,7 @@ use super::{admin, query, stored, tables};
         query::post_sql, query::get_sql, query::post_multistage, query::page, query::explain,
         stored::page, stored::page_for_startree, stored::metadata, stored::metadata_for_startree, stored::export,
         stored::list, stored::list_for_startree, stored::delete, stored::delete_for_startree, stored::sweep,
-        tables::list, tables::schema,
+        running::list, running::cancel, tables::list, tables::schema,
         admin::health, admin::live, admin::ready, admin::metrics, admin::configs, admin::change_configs, admin::reload,
     )
 )]

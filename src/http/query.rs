@@ -111,6 +111,7 @@ impl SqlBody {
             strategy: self.strategy.as_deref().map(str::parse).transpose()?,
             max_stale: self.max_stale_ms.map(Duration::from_millis),
             user: caller.name.clone(),
+            id: Some(CALL.with(|call| call.id)),
             ..Query::new(self.sql)
         })
     }
@@ -186,7 +187,7 @@ pub(super) async fn get_sql(
 async fn answer(App { broker, .. }: &App, caller: &Caller, storing: &Storing, body: SqlBody) -> Result<Response> {
     let request = broker.accept(&body.into_query(caller)?)?;
     if storing.do_paginate != Some(true) && storing.get_cursor != Some(true) && request.cursor_rows.is_none() {
-        return Ok(Reply::whole(&broker.answer(&request, 0).await?));
+        return Ok(Reply::whole(broker.answer(&request, 0).await?, request.memory));
     }
     let asked = [request.cursor_rows, storing.num_rows].into_iter().flatten().find(|rows| *rows > 0);
     let (rows, id) = (asked.unwrap_or(broker.default_page_rows()), CALL.with(|call| call.id));
@@ -198,9 +199,10 @@ async fn answer(App { broker, .. }: &App, caller: &Caller, storing: &Storing, bo
         drop(request);
     }
     let unclaimed = broker.discard_on_drop(id);
-    let (page, metadata) = broker.fetch_page(id, 0, rows).await?;
+    let memory = broker.memory().reservation();
+    let (page, metadata) = broker.fetch_page(id, (0, rows), &memory).await?;
     unclaimed.keep();
-    Ok(Reply::stored(&page, &metadata, rows))
+    Ok(Reply::stored(page, memory, &metadata, rows))
 }
 
 /// A live page, by offset or by token. Nothing is kept on the server.
@@ -215,7 +217,8 @@ pub(super) async fn page(
         return Err(ErrorKind::BadRequest.error("a live page's fields go in the body, not in the query string").into());
     }
     let (query, page) = body.split(&app, &caller)?;
-    Ok(Reply::live(&app.broker.page(&query, &page).await?))
+    let request = app.broker.accept(&query)?;
+    Ok(Reply::live(app.broker.page_of(&request, &page).await?, request.memory))
 }
 
 /// How a page would be served, and which index would make it faster. The query is not run.

@@ -1,7 +1,9 @@
 //! Replies in Pinot's shape.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use axum::body::{Body, Bytes};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
@@ -9,8 +11,11 @@ use utoipa::ToSchema;
 
 use super::observe::CALL;
 use crate::broker::Summary;
+use crate::memory::Reservation;
 use crate::store::Metadata;
 use crate::{Column, Error, ErrorKind, Page};
+
+const COPIED_BYTES: usize = 128 << 10;
 
 /// Pinot's clients expect these, though they mean nothing here.
 const IDLE_COUNTERS: [&str; 27] = [
@@ -173,11 +178,11 @@ impl Reply {
         }
     }
 
-    pub fn whole(page: &Page) -> Response {
-        Self { num_rows_result_set: Some(page.len), ..Self::of(&page.summary) }.with_rows(page)
+    pub fn whole(page: Page, memory: Arc<Reservation>) -> Response {
+        Self { num_rows_result_set: Some(page.len), ..Self::of(&page.summary) }.with_rows(page, memory)
     }
 
-    pub fn live(page: &Page) -> Response {
+    pub fn live(page: Page, memory: Arc<Reservation>) -> Response {
         let [start_token, end_token] = page.ends.clone().map_or([None, None], |ends| ends.map(Some));
         let live = Live {
             total_rows: page.total,
@@ -187,7 +192,7 @@ impl Reply {
             end_token,
         };
         let reply = Self { offset: page.offset, num_rows: Some(page.len), live: Some(live), ..Self::of(&page.summary) };
-        Self { num_rows_result_set: Some(page.len), ..reply }.with_rows(page)
+        Self { num_rows_result_set: Some(page.len), ..reply }.with_rows(page, memory)
     }
 
     /// A stored result without its rows.
@@ -216,7 +221,7 @@ impl Reply {
         }
     }
 
-    pub fn stored(page: &Page, metadata: &Metadata, asked_rows: u64) -> Response {
+    pub fn stored(page: Page, memory: Arc<Reservation>, metadata: &Metadata, asked_rows: u64) -> Response {
         let mut reply = Self { offset: page.offset, num_rows: Some(page.len), ..Self::metadata(metadata) };
         let next = page.offset.unwrap_or(0).saturating_add(page.len);
         if let Some(stored) =
@@ -224,11 +229,11 @@ impl Reply {
         {
             stored.next_offset_params = Some(format!("offset={next}&numRows={asked_rows}"));
         }
-        reply.with_rows(page)
+        reply.with_rows(page, memory)
     }
 
     /// The rows are JSON already, so they are spliced in and never parsed.
-    fn with_rows(self, page: &Page) -> Response {
+    fn with_rows(self, page: Page, memory: Arc<Reservation>) -> Response {
         // Inside a string its quotes would be escaped, so this can only be the real field.
         const NO_ROWS: &str = "\"rows\":[]";
         let each = |text: fn(&Column) -> String| page.columns.iter().map(text).collect();
@@ -240,7 +245,22 @@ impl Reply {
         let envelope = Self { result_table: Some(ResultTable { data_schema, rows: Vec::new() }), ..self }.to_json();
         let (before, after) =
             envelope.split_at(envelope.find(NO_ROWS).expect("it was just written") + NO_ROWS.len() - 1);
-        respond(StatusCode::OK, -1, [before.as_bytes(), &page.json, after.as_bytes()].concat())
+        memory.keep(page.json.len() as u64);
+        if page.json.len() <= COPIED_BYTES {
+            return respond(StatusCode::OK, -1, [before.as_bytes(), &page.json, after.as_bytes()].concat().into());
+        }
+        let (rows, length) = (Bytes::from_owner(Unsent { json: page.json, _memory: memory }), envelope.len());
+        // In pieces, so that a compressor makes no second copy of it all.
+        let pieces = rows.chunks(COPIED_BYTES).map(|piece| rows.slice_ref(piece));
+        let pieces: Vec<Bytes> =
+            [before.to_owned().into()].into_iter().chain(pieces).chain([after.to_owned().into()]).collect();
+        let mut response = respond(
+            StatusCode::OK,
+            -1,
+            Body::from_stream(futures::stream::iter(pieces.into_iter().map(Ok::<_, Error>))),
+        );
+        response.headers_mut().insert(header::CONTENT_LENGTH, (length + rows.len()).into());
+        response
     }
 
     fn to_json(&self) -> String {
@@ -248,7 +268,19 @@ impl Reply {
     }
 }
 
-fn respond(status: StatusCode, error_code: i32, body: Vec<u8>) -> Response {
+/// A reply counts against the memory budget until its last byte has been written.
+struct Unsent {
+    json: Vec<u8>,
+    _memory: Arc<Reservation>,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.json
+    }
+}
+
+fn respond(status: StatusCode, error_code: i32, body: Body) -> Response {
     let headers = [
         (header::CONTENT_TYPE, HeaderValue::from_static("application/json")),
         (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
@@ -261,7 +293,7 @@ pub(crate) fn error_response(error: &Error) -> Response {
     let (kind, error_code) = (error.kind(), error.kind().pinot_code());
     let reply = Reply { exceptions: vec![Exception { error_code, message: error.to_string() }], ..Reply::new() };
     let status = StatusCode::from_u16(kind.http_status()).expect("every kind has a valid status");
-    let mut response = respond(status, error_code.into(), reply.to_json().into_bytes());
+    let mut response = respond(status, error_code.into(), reply.to_json().into());
     let (name, value) = match kind {
         ErrorKind::Unauthenticated => (header::WWW_AUTHENTICATE, Some("Bearer realm=\"riffle\"")),
         _ => (header::RETRY_AFTER, matches!(kind, ErrorKind::NotReady | ErrorKind::Busy).then_some("1")),

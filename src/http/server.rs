@@ -11,6 +11,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::normalize_path::NormalizePath;
@@ -19,6 +20,7 @@ use tower_http::timeout::RequestBodyTimeoutLayer;
 use super::{Failure, admin, error_response, guard, observe};
 use crate::listen::{GREETING_TIME, Listener, Shutdown};
 use crate::reload::Live;
+use crate::settings::keys;
 use crate::{ErrorKind, Result};
 
 const SMALL_BODY_BYTES: usize = 64 << 10;
@@ -57,6 +59,8 @@ impl Front {
         let handle = |stream| {
             let (service, tls, shutdown) =
                 (service.clone(), self.live.current().tls.clone().map(TlsAcceptor::from), self.shutdown.clone());
+            let mut stream = Box::pin(TimeoutWriter::new(stream));
+            stream.as_mut().set_timeout_pinned(Some(self.live.current().settings.duration(keys::STALL_TIMEOUT)));
             async move {
                 let Some(tls) = tls else { return converse(stream, service, shutdown).await };
                 if let Ok(Ok(stream)) = tokio::time::timeout(GREETING_TIME, tls.accept(stream)).await {

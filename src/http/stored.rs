@@ -20,6 +20,10 @@ use crate::export::{Encoder, Format};
 use crate::store::{Metadata, ResultId, not_found};
 use crate::{Error, ErrorKind, Result};
 
+/// What an export holds at most: blocks that are read ahead, and for Parquet and Arrow a group of rows.
+const EXPORT_BYTES: u64 = 8 << 20;
+const TYPED_EXPORT_BYTES: u64 = 48 << 20;
+
 #[derive(Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase")]
 #[into_params(parameter_in = Query)]
@@ -125,9 +129,9 @@ pub(super) async fn page(
         return Err(error.into());
     }
     let rows = slice.num_rows.unwrap_or(app.broker.default_page_rows());
-    let _admitted = app.broker.admit()?;
-    let (page, metadata) = app.broker.fetch_page(result, slice.offset.unwrap_or(0), rows).await?;
-    Ok(Reply::stored(&page, &metadata, rows))
+    let (_admitted, memory) = (app.broker.admit(caller.name.as_ref())?, app.broker.memory().reservation());
+    let (page, metadata) = app.broker.fetch_page(result, (slice.offset.unwrap_or(0), rows), &memory).await?;
+    Ok(Reply::stored(page, memory, &metadata, rows))
 }
 
 /// A page of a stored result. `offset` is required.
@@ -240,7 +244,9 @@ pub(super) async fn export(
     Params(export): Params<Export>,
 ) -> Result<Response, Failure> {
     let format: Format = export.format.as_deref().unwrap_or("csv").parse()?;
-    let (store, admitted) = (app.broker.store(), app.broker.admit()?);
+    let (store, user, memory) = (app.broker.store(), caller.name.as_ref(), app.broker.memory().reservation());
+    memory.spend((if format.is_typed() { TYPED_EXPORT_BYTES } else { EXPORT_BYTES }).min(memory.most_bytes()))?;
+    let admitted = (app.broker.admit(user)?, app.broker.admit_long(user)?, memory);
     let mut metadata = find(&app, &caller, &id).await?;
     if format.is_typed() {
         metadata = store.complete(metadata.header.id).await?;

@@ -44,7 +44,7 @@ pub(super) async fn list(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
 ) -> Result<Json<Tables>, Failure> {
-    let _admitted = app.broker.admit()?;
+    let _admitted = app.broker.admit(caller.name.as_ref())?;
     Ok(Json(Tables { tables: app.broker.tables(caller.name.as_ref()).await? }))
 }
 

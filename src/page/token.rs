@@ -13,8 +13,8 @@ use crate::error::fail;
 use crate::row::Value;
 
 const VERSION: u8 = 1;
-/// Far above any index key, and below what a request body may hold.
-const MAX_TOKEN_CHARS: usize = 1 << 20;
+/// Far above any index key, and below what a request body may hold by default.
+pub(crate) const MAX_TOKEN_CHARS: usize = 3 << 20;
 
 /// The first bytes of a hash of the query and its parameters.
 pub(crate) type QueryId = [u8; 8];

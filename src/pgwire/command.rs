@@ -63,8 +63,19 @@ pub(super) enum Argument {
 pub(super) fn read(sql: &str) -> Result<Vec<Result<Command>>> {
     let sql = sql.trim_start_matches('\u{feff}');
     let lexemes = lex(Dialect::Postgres, sql)?;
-    let statements = lexemes.split(|lexeme| lexeme.token == Token::SemiColon).filter(|words| !words.is_empty());
-    Ok(statements.map(|rest| Words { sql, rest }.command()).collect())
+    let mut start = 0;
+    let statements = lexemes.split_inclusive(|lexeme| lexeme.token == Token::SemiColon).filter_map(|words| {
+        let semicolon = words.last().filter(|last| last.token == Token::SemiColon);
+        let (from, to) = (start, semicolon.map_or(sql.len(), |semicolon| semicolon.range.start));
+        start = to + 1;
+        let rest = &words[..words.len() - usize::from(semicolon.is_some())];
+        // A query keeps the comments around it, which say whose it is.
+        let with_comments = |command| {
+            if let Command::Query(_) = command { Command::Query(sql[from..to].trim().to_owned()) } else { command }
+        };
+        (!rest.is_empty()).then(|| Words { sql, rest }.command().map(with_comments))
+    });
+    Ok(statements.collect())
 }
 
 #[derive(Clone, Copy)]

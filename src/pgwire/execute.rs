@@ -41,6 +41,7 @@ impl Session<'_> {
             params,
             declared_types: declared_types.to_vec(),
             user: self.user.clone(),
+            id: Some(self.request_id),
             ..self.state.current.query(sql)
         };
         self.port.broker().accept(&query)

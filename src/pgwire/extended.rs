@@ -35,6 +35,7 @@ pub(super) struct Prepared {
     used_params: usize,
     /// The result's types, once the client has been told them.
     promised_types: Option<Vec<u32>>,
+    sql: Arc<str>,
     size_bytes: usize,
 }
 
@@ -46,6 +47,10 @@ pub(super) struct Portal {
 }
 
 impl Portal {
+    pub fn sql(&self) -> &str {
+        &self.statement.sql
+    }
+
     /// One that has not started holds no shard's connection.
     pub fn survives_errors(&self) -> bool {
         self.outcome.is_none()
@@ -85,7 +90,14 @@ impl Session<'_> {
         declared_types.resize(declared_types.len().max(used_params), 0);
         self.statements.insert(
             name,
-            Prepared { command: command.map(Arc::new), declared_types, used_params, promised_types: None, size_bytes },
+            Prepared {
+                command: command.map(Arc::new),
+                declared_types,
+                used_params,
+                promised_types: None,
+                sql: parse.query.into(),
+                size_bytes,
+            },
         );
         self.link.send(ParseComplete::new());
         Ok(())

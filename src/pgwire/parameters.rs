@@ -90,17 +90,15 @@ impl Parameters {
     pub fn query(&self, sql: &str) -> Query {
         let for_shards =
             self.0.iter().filter(|(name, _)| is_for_shards(name)).map(|(name, value)| (name.clone(), value.clone()));
+        let lag = self.0.get("riffle.max_replica_lag").and_then(|text| milliseconds(text));
+        let lag = lag.map(|lag| ("maxReplicaLag".to_owned(), format!("{}ms", lag.as_millis())));
+        let application = self.0.get("application_name").map(|name| ("applicationName".to_owned(), name.clone()));
         Query {
             session: for_shards.collect(),
             strategy: self.0.get("riffle.strategy").and_then(|name| name.parse().ok()),
             max_stale: self.0.get("riffle.max_stale_ms").and_then(|text| milliseconds(text)),
-            options: self
-                .0
-                .get("riffle.max_replica_lag")
-                .and_then(|text| milliseconds(text))
-                .map(|lag| ("maxReplicaLag".to_owned(), format!("{}ms", lag.as_millis())))
-                .into_iter()
-                .collect(),
+            options: lag.into_iter().chain(application).collect(),
+            lock_timeout: self.0.get("lock_timeout").and_then(|text| milliseconds(text)),
             timeout: self.0.get("statement_timeout").and_then(|text| milliseconds(text)),
             ..Query::new(sql)
         }

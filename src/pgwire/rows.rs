@@ -13,10 +13,13 @@ use super::refusal;
 use crate::broker::{Pace, Request, Sink};
 use crate::plan::{Form, Selection};
 use crate::row::{Cell, Column, Kind, Row};
+use crate::settings::keys;
 use crate::sql::{Sorting, Type, Wire};
 use crate::{Broker, ErrorKind, Result};
 
 const TEXT_OID: u32 = 25;
+/// A result that outgrows this is a long one, and keeps its connections while the client reads.
+const SHORT_BYTES: usize = 256 << 10;
 
 /// Bind's format codes: none, one for all, or one each.
 #[derive(Clone, Debug, Default)]
@@ -84,10 +87,21 @@ impl Rows {
     /// Starts the query, and returns when its columns are known. Dropping the result cancels it.
     pub async fn of_query(broker: &Broker, request: Request, formats: Formats) -> Result<Self> {
         let ((described, columns), (pieces, mut received)) = (oneshot::channel(), mpsc::channel(1));
-        let mut sink =
-            Streaming { formats, element_oids: Vec::new(), piece: Vec::new(), described: Some(described), pieces };
         let broker = broker.clone();
-        let run = async move { broker.stream(&request, 0, Pace::Long, &mut sink).await };
+        let run = async move {
+            let (described, (columns, element_oids, piece)) = (Some(described), Default::default());
+            let mut sink = Streaming {
+                broker: &broker,
+                request: &request,
+                formats,
+                columns,
+                element_oids,
+                piece,
+                described,
+                pieces,
+            };
+            broker.stream(&request, 0, Pace::Long, &mut sink).await
+        };
         let task = AbortOnDropHandle::new(tokio::spawn(run.in_current_span()));
         let outcome = async { task.await.map_err(|_| ErrorKind::Internal.error("Riffle failed on this query"))? };
         let Ok(columns) = columns.await else {
@@ -151,16 +165,36 @@ pub(super) fn write_cell(cell: Cell<'_>, element_oid: Option<u32>, out: &mut Vec
     out[start - 4..start].copy_from_slice(&length.to_be_bytes());
 }
 
-struct Streaming {
+/// Holds a short result whole, so that its connections are free before the client reads a byte.
+struct Streaming<'a> {
+    broker: &'a Broker,
+    request: &'a Request,
     formats: Formats,
+    columns: Vec<Type>,
     element_oids: Vec<Option<u32>>,
     piece: Vec<u8>,
     described: Option<oneshot::Sender<Vec<Type>>>,
     pieces: mpsc::Sender<Vec<u8>>,
 }
 
+impl Streaming<'_> {
+    async fn send(&mut self) -> Result<()> {
+        self.described.take().map(|described| described.send(self.columns.clone()));
+        let (next, key) = (Vec::with_capacity(self.piece.len().min(SHORT_BYTES)), keys::STALL_TIMEOUT);
+        let most = self.broker.settings().duration(key);
+        let stalled = |_| {
+            ErrorKind::Cancelled
+                .error(format_args!("the client took no rows for {most:?} ({key}); declare a cursor to read slowly"))
+        };
+        let sent = tokio::time::timeout(most, self.pieces.send(std::mem::replace(&mut self.piece, next)))
+            .await
+            .map_err(stalled)?;
+        sent.map_err(|_| ErrorKind::Cancelled.error("the client has gone"))
+    }
+}
+
 #[async_trait]
-impl Sink for Streaming {
+impl Sink for Streaming<'_> {
     fn selection(&self, width: usize) -> Selection {
         (0..width).map(|index| (index, if self.formats.is_binary(index) { Form::Binary } else { Form::Text })).collect()
     }
@@ -168,7 +202,7 @@ impl Sink for Streaming {
     async fn begin(&mut self, columns: &[Type]) -> Result<()> {
         self.formats.check(columns)?;
         self.element_oids = columns.iter().map(|ty| ty.wire.element_oid).collect();
-        self.described.take().map(|described| described.send(columns.to_vec()));
+        self.columns = columns.to_vec();
         Ok(())
     }
 
@@ -181,10 +215,23 @@ impl Sink for Streaming {
     }
 
     async fn flush(&mut self) -> Result<()> {
-        let next = Vec::with_capacity(self.piece.len());
-        self.pieces
-            .send(std::mem::replace(&mut self.piece, next))
-            .await
-            .map_err(|_| ErrorKind::Cancelled.error("the client has gone"))
+        if self.described.is_some() && self.piece.len() < SHORT_BYTES {
+            return Ok(());
+        }
+        self.broker.try_to_be_long(self.request)?;
+        self.send().await
+    }
+
+    fn may_stay_short(&self) -> bool {
+        true
+    }
+
+    fn rewind(&mut self) -> bool {
+        self.piece = Vec::new();
+        self.described.is_some()
+    }
+
+    async fn finish(&mut self) -> Result<()> {
+        self.send().await
     }
 }

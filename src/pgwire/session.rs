@@ -16,6 +16,7 @@ use super::link::Link;
 use super::parameters::{self, Parameters, REPORTED};
 use super::rows::Formats;
 use super::{Port, command, refusal};
+use crate::settings::keys;
 use crate::store::ResultId;
 use crate::{ErrorKind, Result};
 
@@ -31,6 +32,8 @@ pub(super) struct Session<'a> {
     /// Outside a transaction, an error undoes what came since the client last waited for a reply.
     pub committed: State,
     pub has_failed: bool,
+    /// That of the statement which is being run.
+    pub request_id: ResultId,
     pub statements: HashMap<String, Prepared>,
     pub portals: HashMap<String, Portal>,
     pub cursors: HashMap<String, Cursor>,
@@ -57,6 +60,7 @@ impl<'a> Session<'a> {
             committed,
             saved,
             has_failed: false,
+            request_id: ResultId::random(),
             statements,
             portals,
             cursors,
@@ -120,15 +124,33 @@ impl<'a> Session<'a> {
 
     async fn observed(&mut self, message: Incoming) -> Result<()> {
         let runs = matches!(message, Incoming::Query(_) | Incoming::Execute(_));
+        self.request_id = ResultId::random();
+        let logged = self.sql_to_log(&message);
         let (span, started) =
-            (tracing::info_span!("request", id = %ResultId::random(), user = self.user.as_deref()), Instant::now());
+            (tracing::info_span!("request", id = %self.request_id, user = self.user.as_deref()), Instant::now());
         let outcome = self.handle(message).instrument(span.clone()).await;
         if runs || outcome.is_err() {
             let label = outcome.as_ref().map_or_else(|error| format!("{:?}", error.kind()), |()| "ok".to_owned());
             metrics::counter!("riffle_requests_total", "route" => "postgres", "outcome" => label).increment(1);
             metrics::histogram!("riffle_request_seconds", "route" => "postgres").record(started.elapsed());
         }
+        if let Some(sql) = logged {
+            let (ms, application) =
+                (started.elapsed().as_millis() as u64, self.state.current.given("application_name"));
+            span.in_scope(|| tracing::info!(ms, application, sql, "statement"));
+        }
         outcome.inspect_err(|error| span.in_scope(|| tracing::info!(error = error.to_string(), "failed")))
+    }
+
+    fn sql_to_log(&self, message: &Incoming) -> Option<String> {
+        let broker = Some(self.port.broker()).filter(|broker| broker.settings().flag(keys::LOG_STATEMENTS))?;
+        match message {
+            Incoming::Query(query) => Some(broker.loggable(&query.query)),
+            Incoming::Execute(execute) => {
+                Some(broker.loggable(self.portals.get(execute.name.as_deref().unwrap_or_default())?.sql()))
+            }
+            _ => None,
+        }
     }
 
     async fn handle(&mut self, message: Incoming) -> Result<()> {

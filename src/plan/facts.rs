@@ -35,6 +35,11 @@ impl Facts<'_> {
         !self.is_sharded || table.is_shared || self.layout.is_replicated(table)
     }
 
+    /// If not, each table must be read in one statement.
+    pub fn has_snapshot(&self) -> bool {
+        self.catalog.without_snapshot().next().is_none()
+    }
+
     pub fn reads_user_tables(&self) -> bool {
         self.catalog.tables.values().any(|table| table.kind != TableKind::System)
     }

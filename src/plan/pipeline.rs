@@ -66,9 +66,18 @@ fn as_written(verbatim: Verbatim, facts: &Facts<'_>) -> Plan {
 fn from_tree(mut context: Context<'_>, text: &Text) -> Result<Plan> {
     let (query, columns) = bind(&mut context, text)?;
     check_outputs(text.dialect, &columns, context.facts.columns)?;
-    let (routing, advice) = (Routing::new(&context, &query), context.missing_declarations(&query));
+    let facts = context.facts;
+    let (routing, advice) =
+        (Routing::new(&context, &query).filter(|_| facts.has_snapshot()), context.missing_declarations(&query));
     let plan =
         if context.facts.joining == Joining::Counted { counted(context, query)? } else { cheapest(context, query)? };
+    if let Some(table) = facts.catalog.without_snapshot().find(|table| plan.statements_that_read(table) > 1) {
+        fail!(
+            Unsupported,
+            "{} has no snapshots, and this query would read it in several statements; convert it to InnoDB",
+            table.name
+        );
+    }
     Ok(Plan { routing, advice: if plan.shape == "gather" { advice } else { Vec::new() }, ..plan })
 }
 
@@ -97,7 +106,9 @@ fn counted(mut context: Context<'_>, query: Query) -> Result<Plan> {
 }
 
 fn fetches_little(plan: &Plan) -> bool {
-    plan.method.gather().is_none_or(|gather| (gather.is_led() && !gather.is_pulled()) || (gather.fragments.len() <= 1 && plan.scalars.is_none()))
+    plan.method.gather().is_none_or(|gather| {
+        (gather.is_led() && !gather.is_pulled()) || (gather.fragments.len() <= 1 && plan.scalars.is_none())
+    })
 }
 
 fn shaped(context: &mut Context<'_>, mut query: Query) -> Result<Plan> {

@@ -1,7 +1,7 @@
 //! What planning gives.
 
 use super::print::{Audience, Coordinator, Fragment, Gather, Inputs, Routing, Rows, Scalar, Verbatim};
-use crate::sql::Volatility;
+use crate::sql::{Table, Volatility};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -77,6 +77,12 @@ impl Plan {
     pub fn audiences(&self) -> impl Iterator<Item = &Audience> {
         let own = if let Method::Rows(rows) = &self.method { rows.is_sharded.then_some(&rows.audience) } else { None };
         self.gathers().flat_map(|gather| &gather.fragments).map(Fragment::audience).chain(own)
+    }
+
+    pub(super) fn statements_that_read(&self, table: &Table) -> usize {
+        let own = if let Method::Rows(rows) = &self.method { Some(rows.template()) } else { None };
+        let templates = self.gathers().flat_map(|gather| &gather.fragments).map(Fragment::template).chain(own);
+        templates.filter(|template| template.tables().any(|read| read.full.name == table.name.name)).count()
     }
 
     /// Adds the plan's scalars, with no values yet.

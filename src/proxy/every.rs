@@ -1,4 +1,4 @@
-//! Requests that every broker answers: listings, changes of settings and sweeps.
+//! Requests that every broker answers: listings, cancels, changes of settings and sweeps.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -33,8 +33,7 @@ pub(super) enum Listing {
 
 /// Lists each result once, oldest first, however many brokers share its store.
 pub(super) async fn list(fleet: &Fleet, listing: Listing, request: Outgoing) -> Result<Response> {
-    let request = request.uncompressed();
-    let mut replies: Replies = join_all(fleet.brokers.iter().map(|broker| ask(broker, &request))).await.into();
+    let mut replies = ask_all(fleet, request).await;
     if let Some(refusal) = replies.refused.pop() {
         return Ok(refusal.into_response());
     }
@@ -65,9 +64,38 @@ fn entries(listing: Listing, body: &[u8]) -> Option<Vec<Value>> {
     array.as_array_mut().map(std::mem::take)
 }
 
-pub(super) async fn change_settings(fleet: &Fleet, request: Outgoing) -> Result<Response> {
+pub(super) async fn list_running(fleet: &Fleet, request: Outgoing) -> Result<Response> {
+    let mut replies = ask_all(fleet, request).await;
+    if let Some(refusal) = replies.refused.pop() {
+        return Ok(refusal.into_response());
+    }
+    if replies.accepted.is_empty() {
+        fail!(Unavailable, "no broker listed its queries: {}", replies.causes());
+    }
+    let mut merged = serde_json::Map::new();
+    for reply in &replies.accepted {
+        merged.extend(serde_json::from_slice::<serde_json::Map<_, _>>(&reply.body).map_err(|_| reply.unreadable())?);
+    }
+    let missing = (!replies.failed.is_empty()).then(|| [(MISSING_BROKERS, replies.failed.len().to_string())]);
+    Ok((missing, Json(merged)).into_response())
+}
+
+pub(super) async fn cancel(fleet: &Fleet, request: Outgoing) -> Result<Response> {
+    let mut replies = ask_all(fleet, request).await;
+    // A broker that did not answer may be the one that runs it.
+    match replies.accepted.pop().or_else(|| replies.refused.pop().filter(|_| replies.failed.is_empty())) {
+        Some(reply) => Ok(reply.into_response()),
+        None => fail!(Unavailable, "no broker that answered runs that query: {}", replies.causes()),
+    }
+}
+
+async fn ask_all(fleet: &Fleet, request: Outgoing) -> Replies {
     let request = request.uncompressed();
-    let replies: Replies = join_all(fleet.brokers.iter().map(|broker| ask(broker, &request))).await.into();
+    join_all(fleet.brokers.iter().map(|broker| ask(broker, &request))).await.into()
+}
+
+pub(super) async fn change_settings(fleet: &Fleet, request: Outgoing) -> Result<Response> {
+    let replies = ask_all(fleet, request).await;
     replies.unanimous("the change", |mut accepted| Ok(accepted.swap_remove(0).into_response()))
 }
 

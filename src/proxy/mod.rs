@@ -62,6 +62,8 @@ enum Route {
     List(Listing),
     ChangeSettings,
     Sweep,
+    ListRunning,
+    Cancel,
     AnyBroker,
 }
 
@@ -73,7 +75,9 @@ impl Route {
             (&Method::GET, ["query", "resultStore"]) => Self::List(Listing::StarTree),
             (&Method::GET, ["responseStore"]) => Self::List(Listing::Pinot),
             (&Method::DELETE, ["responseStore"]) => Self::Sweep,
-            (&Method::POST, ["cluster", "configs"]) => Self::ChangeSettings,
+            (&Method::GET, ["queries"]) => Self::ListRunning,
+            (&Method::DELETE, ["query", _]) => Self::Cancel,
+            (&Method::POST, ["cluster", "configs" | "reload"]) => Self::ChangeSettings,
             (_, ["query", "resultStore", id] | ["query", id, _] | ["responseStore", id, ..]) => {
                 id.parse().map_or(Self::AnyBroker, Self::Stored)
             }
@@ -92,6 +96,8 @@ impl Proxy {
             (Route::Health, None) => fail!(Unavailable, "no broker is ready"),
             (Route::Stored(id), named) => one::find(fleet, id, named.as_deref().unwrap_or_default(), &request).await,
             (Route::ChangeSettings, _) => every::change_settings(fleet, request).await,
+            (Route::ListRunning, _) => every::list_running(fleet, request).await,
+            (Route::Cancel, _) => every::cancel(fleet, request).await,
             (Route::Sweep, _) => every::sweep(fleet, request).await,
             (Route::List(listing), None) => every::list(fleet, listing, request).await,
             (Route::AnyBroker, None) => one::spread(&fleet.in_turn(), &request).await,

@@ -16,6 +16,8 @@ use crate::settings::keys;
 use crate::sql::Dialect;
 use crate::{ErrorKind, Result, Settings};
 
+/// A folder of files would otherwise make thousands of series of metrics.
+const MOST_LABELLED_SERVERS: usize = 128;
 /// What SQLite keeps beside a database.
 const COMPANION_FILES: [&str; 3] = ["-wal", "-shm", "-journal"];
 
@@ -87,11 +89,12 @@ impl Fleet {
         let (urls, mut known) = (self.urls()?, self.known.lock());
         if !urls.iter().eq(known.iter().map(|(name, (url, _))| (name, url))) {
             let (mut places, mut current) = (HashMap::new(), BTreeMap::new());
+            let is_labelled = urls.len() <= MOST_LABELLED_SERVERS;
             for (name, url) in urls {
                 let server = match known.get(&name).filter(|(earlier, _)| *earlier == url) {
                     Some((_, server)) => server.clone(),
                     None => {
-                        let server = Server::new(&name, &url, &self.settings, &self.lifetime);
+                        let server = Server::new(&name, &url, &self.settings, &self.lifetime, is_labelled);
                         Arc::new(server.map_err(|error| error.at(format_args!("shard {name}")))?)
                     }
                 };

@@ -2,6 +2,7 @@
 
 mod address;
 mod fleet;
+mod health;
 mod mysql;
 mod pinot;
 mod pool;
@@ -18,9 +19,11 @@ pub(crate) use address::setting_for_argument;
 use async_trait::async_trait;
 pub(crate) use fleet::{Fleet, Lifetime};
 use futures::future::BoxFuture;
+pub(crate) use pool::user_share;
 pub(crate) use server::{Endpoint, Login, Server};
 use session::Outlet;
 pub(crate) use session::Session;
+pub(crate) use sqlite::limit_heap as limit_sqlite_heap;
 
 use crate::row::Batch;
 
@@ -29,6 +32,9 @@ use crate::sql::{Access, Catalog, Description, Listing, Name, Names, Search, Sta
 
 /// PostgreSQL's SQLSTATE, which MySQL's like error is given too.
 pub(crate) const LOCK_NOT_AVAILABLE: &str = "55P03";
+
+/// `pg_terminate_backend`, `KILL` or a shutdown.
+pub(crate) const ENDED_BY_ADMINISTRATOR: &str = "57P01";
 
 /// The snapshot cannot go on, and a new one may: a standby's conflict with recovery, or MySQL's changed definition.
 pub(crate) const SNAPSHOT_LOST: &str = "40001";
@@ -46,8 +52,10 @@ pub(crate) struct Opening {
     pub watched: Option<Arc<Names>>,
     /// Tables to hold against rewrites, from before the snapshot.
     pub locked: Arc<[Name]>,
-    /// A statement waits only a second for a table's lock, and then fails with `LOCK_NOT_AVAILABLE`.
-    pub is_impatient: bool,
+    /// A statement waits only this long for a table's lock, and then fails with `LOCK_NOT_AVAILABLE`.
+    pub lock_wait: Option<Duration>,
+    /// A comment to put before each statement that reads rows.
+    pub tag: Arc<str>,
     /// Tables that the session will fill. MySQL cannot create them once its snapshot has begun.
     pub stages: Vec<Stage>,
     /// Every statement must see the same time.
@@ -65,6 +73,8 @@ pub(crate) struct Stamp {
     pub fingerprint: Option<String>,
     /// The quickest that the connection has been, on the engines where that changes how fences are found.
     pub round_trip: Option<Duration>,
+    /// The server's own id for the process or thread that holds the snapshot.
+    pub backend: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -74,6 +84,8 @@ pub(crate) struct Greeting {
     pub collation: String,
     /// Why the role can do more than read.
     pub privilege: Option<String>,
+    /// What else an operator should know.
+    pub caution: Option<&'static str>,
     pub tables: Vec<String>,
 }
 
@@ -93,6 +105,11 @@ trait Engine: Send + Sync {
 
     /// Whether a statement can be sent before the last one has been answered.
     fn pipelines(&self) -> bool {
+        false
+    }
+
+    /// Whether it is behind a link that can die, and can say what a backend is doing.
+    fn can_be_probed(&self) -> bool {
         false
     }
 
@@ -159,6 +176,11 @@ trait Connection: Send {
 
     /// Ends the snapshot, and undoes whatever the session set or made.
     async fn end(&mut self) -> Result<()>;
+
+    /// Whether that backend is known to be waiting for its client. It is asked outside any snapshot.
+    async fn is_waiting(&mut self, _backend: u64) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Stops the statement that is running when the result is awaited.
     fn canceller(&self) -> BoxFuture<'static, ()>;

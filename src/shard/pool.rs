@@ -1,57 +1,78 @@
 //! A bounded pool whose places can be reserved before any connection is made, so that shards connect all at once.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use deadpool::managed::{self, Metrics, PoolError, QueueMode, RecycleError, RecycleResult};
+use futures::future::OptionFuture;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::health::{Health, Prober};
 use super::{Connection, Engine, Lifetime};
-use crate::settings::keys;
 use crate::{Error, ErrorKind, Result};
 
 pub(super) type Lease = managed::Object<Manager>;
 
 #[derive(Clone)]
 pub(super) struct Pool {
-    pub shard: Arc<str>,
+    pub site: Arc<Site>,
     connections: managed::Pool<Manager>,
     places: Arc<Semaphore>,
+    /// Each user's share of the places.
+    shares: Arc<Mutex<HashMap<String, Arc<Semaphore>>>>,
+    pub prober: Arc<Prober>,
+}
+
+/// What all the pools of one primary or replica share.
+pub(super) struct Site {
+    pub name: Arc<str>,
+    /// Its name in metrics.
+    pub label: Arc<str>,
     pub lifetime: Lifetime,
-    /// Set when a connection fails. All the pools of one endpoint share it.
-    has_failed: Arc<AtomicBool>,
+    pub health: Arc<Health>,
+    /// Set when a connection fails.
+    pub has_failed: AtomicBool,
 }
 
 /// The right to one connection of a pool.
 pub(crate) struct Permit {
     pub(super) pool: Pool,
-    _place: OwnedSemaphorePermit,
+    _places: (Option<OwnedSemaphorePermit>, OwnedSemaphorePermit),
+}
+
+/// How many of these places one of several users may take.
+pub(crate) fn user_share(places: usize) -> usize {
+    (places * 3 / 4).max(1)
 }
 
 impl Pool {
-    pub fn new(
-        shard: Arc<str>,
-        manager: Manager,
-        size: usize,
-        lifetime: Lifetime,
-        has_failed: Arc<AtomicBool>,
-    ) -> Self {
+    pub fn new(site: Arc<Site>, engine: Arc<dyn Engine>, size: usize, prober: Arc<Prober>) -> Self {
         // The connection used last has the warmest caches.
-        let builder = managed::Pool::builder(manager).max_size(size).queue_mode(QueueMode::Lifo);
+        let builder = managed::Pool::builder(Manager { engine, health: site.health.clone() })
+            .max_size(size)
+            .queue_mode(QueueMode::Lifo);
         let connections = builder.build().expect("no timeout needs a runtime");
-        Self { shard, connections, places: Arc::new(Semaphore::new(size)), lifetime, has_failed }
+        Self { site, connections, places: Arc::new(Semaphore::new(size)), shares: Arc::default(), prober }
     }
 
-    pub fn pipelines(&self) -> bool {
-        self.connections.manager().engine.pipelines()
+    pub fn engine(&self) -> &dyn Engine {
+        &*self.connections.manager().engine
     }
 
-    pub async fn permit(&self) -> Permit {
-        Permit { pool: self.clone(), _place: self.places.clone().acquire_owned().await.expect("it is never closed") }
+    /// `user` is given if others share the pool.
+    pub async fn permit(&self, user: Option<&String>) -> Permit {
+        let take = async |places: Arc<Semaphore>| places.acquire_owned().await.expect("it is never closed");
+        let new_share = || Arc::new(Semaphore::new(user_share(self.status().max_size)));
+        let share = user.map(|user| self.shares.lock().entry(user.clone()).or_insert_with(new_share).clone());
+        let own = OptionFuture::from(share.map(take)).await;
+        Permit { pool: self.clone(), _places: (own, take(self.places.clone()).await) }
     }
 
     pub async fn lease(&self) -> Result<Lease> {
+        self.site.health.check()?;
         self.connections.get().await.map_err(|error| match error {
             PoolError::Backend(error) => error,
             other => ErrorKind::Internal.error(other),
@@ -60,12 +81,13 @@ impl Pool {
 
     /// When one connection turns out dead, the shard has probably restarted and the rest are dead too.
     pub fn note_loss(&self) {
-        self.has_failed.store(true, Relaxed);
+        self.site.has_failed.store(true, Relaxed);
         self.close_idle(Duration::ZERO);
     }
 
     /// Closes the connections that nobody has taken for this long.
     pub fn close_idle(&self, age: Duration) {
+        self.prober.close_idle(age);
         self.connections.retain(|_, metrics| metrics.last_used() < age);
     }
 
@@ -75,8 +97,8 @@ impl Pool {
 }
 
 pub(super) struct Manager {
-    pub engine: Arc<dyn Engine>,
-    pub connect_timeout: Duration,
+    engine: Arc<dyn Engine>,
+    health: Arc<Health>,
 }
 
 impl managed::Manager for Manager {
@@ -84,9 +106,7 @@ impl managed::Manager for Manager {
     type Error = Error;
 
     async fn create(&self) -> Result<Self::Type> {
-        let (timeout, key) = (self.connect_timeout, keys::CONNECT_TIMEOUT);
-        let late = |_| ErrorKind::Unavailable.error(format_args!("it took no connection within {timeout:?} ({key})"));
-        tokio::time::timeout(timeout, self.engine.connect()).await.map_err(late)?
+        self.health.connect(&*self.engine).await
     }
 
     async fn recycle(&self, connection: &mut Self::Type, _: &Metrics) -> RecycleResult<Error> {

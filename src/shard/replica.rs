@@ -53,7 +53,7 @@ impl Replica {
 
     /// Nothing if that is unknown, or a connection has failed since it was last seen to be well.
     pub fn lag(&self) -> Option<Duration> {
-        self.state.lock().complete_at.filter(|_| !self.endpoint.has_failed.load(Relaxed)).map(|at| at.elapsed())
+        self.state.lock().complete_at.filter(|_| !self.endpoint.site.has_failed.load(Relaxed)).map(|at| at.elapsed())
     }
 
     pub fn count_read(&self) {
@@ -80,7 +80,7 @@ impl Replica {
 
     pub async fn probe(&self, primary: &Endpoint) -> Result<()> {
         let applied =
-            position(&self.endpoint, true).await.inspect_err(|_| self.endpoint.has_failed.store(true, Relaxed))?;
+            position(&self.endpoint, true).await.inspect_err(|_| self.endpoint.site.has_failed.store(true, Relaxed))?;
         let sampled_at = Instant::now();
         let written = position(primary, false).await;
 
@@ -102,7 +102,7 @@ impl Replica {
         if state.samples.len() > MOST_SAMPLES {
             state.samples = state.samples.drain(..).step_by(2).collect();
         }
-        self.endpoint.has_failed.store(false, Relaxed);
+        self.endpoint.site.has_failed.store(false, Relaxed);
         written.map(drop)
     }
 }
@@ -126,7 +126,7 @@ fn why_no_copy(applied: &Position, written: Option<&Position>) -> Option<&'stati
 }
 
 async fn position(endpoint: &Endpoint, as_replica: bool) -> Result<Position> {
-    let timeout = 2 * endpoint.connect_timeout;
+    let timeout = 2 * endpoint.site.health.connect_timeout;
     let ask = async {
         let session =
             Session::open(endpoint.side_permit(None).await, Arc::new(Opening { timeout, ..Opening::default() }));

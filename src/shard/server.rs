@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use glob::Pattern;
 use parking_lot::Mutex;
 
-use super::pool::{Manager, Permit, Pool};
+use super::health::{Health, Prober};
+use super::pool::{Permit, Pool, Site};
 use super::replica::Replica;
 use super::{Engine, Lifetime, address, mysql, pinot, postgres, sqlite};
 use crate::error::fail;
@@ -39,18 +40,21 @@ pub(crate) struct Login {
 
 /// A primary or a replica.
 pub(crate) struct Endpoint {
-    name: Arc<str>,
+    pub(super) site: Arc<Site>,
     engine: Arc<dyn Engine>,
     pool_size: usize,
-    pub(super) connect_timeout: Duration,
-    lifetime: Lifetime,
-    pub(super) has_failed: Arc<AtomicBool>,
     /// The main pool and the side pool.
     pools: Mutex<HashMap<Option<Login>, [Pool; 2]>>,
 }
 
 impl Server {
-    pub(super) fn new(name: &str, url: &str, settings: &Settings, lifetime: &Lifetime) -> Result<Self> {
+    pub(super) fn new(
+        name: &str,
+        url: &str,
+        settings: &Settings,
+        lifetime: &Lifetime,
+        is_labelled: bool,
+    ) -> Result<Self> {
         let dialect = address::dialect(url)?;
         let own = |key| settings.family(key).find(|(server, _)| *server == name).map(|(_, value)| value);
         let has_schemas = matches!(dialect, Dialect::Postgres | Dialect::MySql);
@@ -69,7 +73,8 @@ impl Server {
                 fail!(Settings, "a replica must use the same engine as its shard");
             }
             let address = address::server_and_database(replica);
-            let endpoint = Endpoint::new(&format!("{name} (replica {address})"), replica, settings, lifetime)?;
+            let endpoint =
+                Endpoint::new(&format!("{name} (replica {address})"), replica, settings, lifetime, is_labelled)?;
             replicas.push(Arc::new(Replica::new(name, address, endpoint)));
         }
         Ok(Self {
@@ -78,7 +83,7 @@ impl Server {
             address: address::server_and_database(url).to_owned(),
 
             patterns,
-            primary: Arc::new(Endpoint::new(name, url, settings, lifetime)?),
+            primary: Arc::new(Endpoint::new(name, url, settings, lifetime, is_labelled)?),
             replicas,
             turn: AtomicUsize::new(0),
         })
@@ -127,9 +132,10 @@ impl Server {
 
     /// How many connections are open, and how many of those are idle.
     pub fn connections(&self) -> (usize, usize) {
+        let probers = self.pools().step_by(2).filter(|pool| pool.prober.is_open()).count();
         self.pools()
             .map(|pool| pool.status())
-            .fold((0, 0), |(open, idle), pool| (open + pool.size, idle + pool.available))
+            .fold((probers, probers), |(open, idle), pool| (open + pool.size, idle + pool.available))
     }
 }
 
@@ -145,36 +151,55 @@ fn patterns(list: &str) -> Result<Vec<(Pattern, bool)>> {
 }
 
 impl Endpoint {
-    fn new(name: &str, url: &str, settings: &Settings, lifetime: &Lifetime) -> Result<Self> {
+    fn new(name: &str, url: &str, settings: &Settings, lifetime: &Lifetime, is_labelled: bool) -> Result<Self> {
         let engine: Arc<dyn Engine> = match address::dialect(url)? {
             Dialect::Postgres => Arc::new(postgres::Postgres::new(url, settings)?),
             Dialect::MySql => Arc::new(mysql::MySql::new(url, settings)?),
             Dialect::Sqlite => Arc::new(sqlite::Sqlite::new(address::sqlite_path(url))?),
             Dialect::Pinot => Arc::new(pinot::Pinot::new(url, settings)?),
         };
-        Ok(Self {
+        let health = Health::new(engine.clone(), settings.duration(keys::CONNECT_TIMEOUT));
+        let label = if is_labelled { name } else { "*" };
+        let site = Site {
             name: name.into(),
+            label: label.into(),
+            lifetime: lifetime.clone(),
+            health,
+            has_failed: false.into(),
+        };
+        Ok(Self {
+            site: Arc::new(site),
             engine,
             pool_size: settings.number(keys::POOL_SIZE) as usize,
-            connect_timeout: settings.duration(keys::CONNECT_TIMEOUT),
-            lifetime: lifetime.clone(),
-            has_failed: Arc::default(),
             pools: Mutex::default(),
         })
     }
 
     pub fn name(&self) -> &str {
-        &self.name
+        &self.site.name
+    }
+
+    pub fn label(&self) -> &str {
+        &self.site.label
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.site.health.is_down()
+    }
+
+    /// Waits a moment if it has stopped answering. The caller should hold no other server's connection.
+    pub async fn allow_for_recovery(&self) {
+        self.site.health.allow_for_recovery().await;
     }
 
     /// Waits for the right to a connection. Requests take these in the servers' order, so that two cannot deadlock.
-    pub async fn permit(&self, login: Option<&Login>) -> Permit {
-        self.pool(login, 0).permit().await
+    pub async fn permit(&self, login: Option<&Login>, user: Option<&String>) -> Permit {
+        self.pool(login, 0).permit(user).await
     }
 
     /// A connection for one short statement, while the request's own are busy streaming.
     pub async fn side_permit(&self, login: Option<&Login>) -> Permit {
-        self.pool(login, 1).permit().await
+        self.pool(login, 1).permit(None).await
     }
 
     fn pool(&self, login: Option<&Login>, which: usize) -> Pool {
@@ -182,10 +207,9 @@ impl Endpoint {
             let with_login =
                 |login| self.engine.with_login(login).expect("logins are refused for engines that have none");
             let engine = login.map_or_else(|| self.engine.clone(), with_login);
-            [self.pool_size, SIDE_CONNECTIONS].map(|size| {
-                let manager = Manager { engine: engine.clone(), connect_timeout: self.connect_timeout };
-                Pool::new(self.name.clone(), manager, size, self.lifetime.clone(), self.has_failed.clone())
-            })
+            let prober = Arc::<Prober>::default();
+            [self.pool_size, SIDE_CONNECTIONS]
+                .map(|size| Pool::new(self.site.clone(), engine.clone(), size, prober.clone()))
         };
         self.pools.lock().entry(login.cloned()).or_insert_with(new)[which].clone()
     }

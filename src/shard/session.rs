@@ -3,18 +3,21 @@
 //! A task owns the connection and runs the request's statements in turn, so shards work and decode in parallel. When
 //! the request drops its `Session`, for whatever reason, that task cancels what is running and resets the connection.
 
+mod watchdog;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use self::watchdog::Watchdog;
 use super::pool::{Lease, Permit};
-use super::{Connection, Greeting, Opening, Position, Stamp};
+use super::{Connection, ENDED_BY_ADMINISTRATOR, Greeting, Opening, Position, Stamp};
 use crate::row::{Batch, BatchStream, Column};
 use crate::sql::{Access, Catalog, Description, Listing, Name, Names, Search, Stage, Statement, Type};
 use crate::{Error, ErrorKind, Result};
@@ -43,12 +46,23 @@ struct State {
     trips: AtomicU64,
     rows: AtomicU64,
     reused: AtomicBool,
+    /// It waits for the broker to take a batch, and not for the shard.
+    is_held_back: AtomicBool,
+    /// The time spent on statements that have ended, and the start of the one that has not.
+    busy: parking_lot::Mutex<(Duration, Option<Instant>)>,
+    /// Why the link was given up for dead.
+    lost: watch::Sender<Option<Error>>,
     reported: parking_lot::Mutex<Option<Vec<Column>>>,
 }
 
 impl State {
+    fn busy_time(&self) -> Duration {
+        let (ended, since) = *self.busy.lock();
+        ended + since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
     fn blame(&self, error: Error) -> Error {
-        error.at(format_args!("shard {}", self.shard)).with_unreachable_server(Some(self.shard.clone()))
+        error.at(format_args!("shard {}", self.shard))
     }
 }
 
@@ -61,7 +75,10 @@ pub(super) struct Outlet {
 impl Outlet {
     /// Hands on the batch, and leaves an empty one in its place. False if nobody is reading any more.
     pub async fn send(&self, batch: &mut Batch) -> bool {
-        self.batches.send(Ok(self.take(batch))).await.is_ok()
+        self.state.is_held_back.store(true, Relaxed);
+        let is_wanted = self.batches.send(Ok(self.take(batch))).await.is_ok();
+        self.state.is_held_back.store(false, Relaxed);
+        is_wanted
     }
 
     /// For an engine whose types are certain only once a statement has run.
@@ -79,16 +96,21 @@ impl Outlet {
 impl Session {
     pub fn open(permit: Permit, opening: Arc<Opening>) -> Self {
         let state = Arc::new(State {
-            shard: permit.pool.shard.clone(),
-            pipelines: permit.pool.pipelines(),
+            shard: permit.pool.site.name.clone(),
+            pipelines: permit.pool.engine().pipelines(),
             ..State::default()
         });
         let (jobs, queue) = mpsc::unbounded_channel();
         let (stamped, stamp) = oneshot::channel();
-        let (closed, sessions) = (permit.pool.lifetime.closing.child_token(), permit.pool.lifetime.sessions.clone());
+        let (closed, sessions) =
+            (permit.pool.site.lifetime.closing.child_token(), permit.pool.site.lifetime.sessions.clone());
         let task = sessions.spawn(serve(permit, opening, stamped, queue, closed.clone(), state.clone()));
         let blamed = state.clone();
-        let stamp = async move { stamp.await.map_err(|_| crashed())?.await.map_err(|error| blamed.blame(error)) };
+        let unreached = move |error: Error| {
+            let server = (error.sqlstate() != ENDED_BY_ADMINISTRATOR).then(|| blamed.shard.clone());
+            blamed.blame(error).with_unreachable_server(server)
+        };
+        let stamp = async move { stamp.await.map_err(|_| crashed())?.await.map_err(unreached) };
         Self { jobs, stamp: stamp.boxed().shared(), state, closer: closed.drop_guard(), task }
     }
 
@@ -105,6 +127,11 @@ impl Session {
     /// The statements sent so far, and the rows that they returned.
     pub fn traffic(&self) -> (u64, u64) {
         (self.state.trips.load(Relaxed), self.state.rows.load(Relaxed))
+    }
+
+    /// How long its statements have taken so far.
+    pub fn busy_time(&self) -> Duration {
+        self.state.busy_time()
     }
 
     /// Whether the connection came from the pool, where it may have died unnoticed.
@@ -220,7 +247,7 @@ impl Session {
         let _ = self.jobs.send(job);
         let (state, stamp) = (self.state.clone(), self.stamp.clone());
         async move {
-            match replied.await.map_err(|_| crashed())? {
+            match replied.await.unwrap_or_else(|_| Err(state.lost.borrow().clone().unwrap_or_else(crashed))) {
                 Ok(value) => Ok(value),
                 // If the snapshot never began, that is the cause.
                 Err(error) => Err(stamp.await.err().unwrap_or_else(|| state.blame(error))),
@@ -250,32 +277,51 @@ async fn serve(
     closed: CancellationToken,
     state: Arc<State>,
 ) {
-    let mut held = Held(None);
+    let (mut held, watchdog) = (Held(None), Watchdog::new(&permit, &state));
     let beginning = async {
         let lease = held.0.insert(permit.pool.lease().await?);
         state.reused.store(Lease::metrics(lease).recycle_count > 0, Relaxed);
-        lease.begin(&opening).await
+        watchdog.watch(lease.begin(&opening)).await?
     };
     let Some(begun) = until_abandoned(&closed, beginning).await else { return };
     let mut broken = begun.as_ref().err().cloned();
-    let _ = stamped.send(begun.unwrap_or_else(|error| std::future::ready(Err(error)).boxed()));
+    let stamp = watchdog.follow(begun.unwrap_or_else(|error| std::future::ready(Err(error)).boxed()));
+    let _ = stamped.send(stamp);
     let is_loss = |error: &Error| error.kind() == ErrorKind::Unavailable;
+    let mut has_failed = broken.clone();
     loop {
         if broken.as_ref().is_some_and(is_loss) {
             permit.pool.note_loss();
         }
-        let Some(job) = closed.run_until_cancelled(jobs.recv()).await.flatten() else { break };
+        // A pipelined beginning may still be unanswered, though no statement waits behind it.
+        let job = tokio::select! {
+            biased;
+            job = closed.run_until_cancelled(jobs.recv()) => job.flatten(),
+            error = watchdog.until_begun_or_dead(), if broken.is_none() => {
+                broken = Some(error);
+                continue;
+            }
+        };
+        let Some(job) = job else { break };
         let (Some(lease), None) = (&mut held.0, &broken) else {
             job(Err(broken.clone().unwrap_or_else(crashed))).await;
             continue;
         };
         let cancel = lease.canceller();
-        match until_abandoned(&closed, job(Ok(&mut ***lease))).await {
-            Some(error) => broken = error.filter(is_loss),
+        match until_abandoned(&closed, watchdog.watch(job(Ok(&mut ***lease)))).await {
+            Some(outcome) => {
+                let error = outcome.unwrap_or_else(Some);
+                has_failed = has_failed.or(error.clone());
+                broken = error.filter(is_loss);
+            }
             // A cancel request can arrive late and hit the next statement, so this connection runs no other.
-            None => return timeout(CLEANUP_TIME, cancel).await.unwrap_or_default(),
+            None => {
+                watchdog.record(has_failed);
+                return timeout(CLEANUP_TIME, cancel).await.unwrap_or_default();
+            }
         }
     }
+    watchdog.record(has_failed.or(broken.clone()));
     if let (Some(lease), None) = (&mut held.0, broken)
         && matches!(timeout(CLEANUP_TIME, lease.end()).await, Ok(Ok(())))
         && !opening.single_use

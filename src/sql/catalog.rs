@@ -44,6 +44,12 @@ pub(crate) struct Catalog {
     pub rounded_quotient_digits: Option<u64>,
 }
 
+impl Catalog {
+    pub fn without_snapshot(&self) -> impl Iterator<Item = &Table> {
+        self.tables.values().filter(|table| table.lacks_snapshot)
+    }
+}
+
 /// What a connection has reached, in the server's own words. An address proves nothing, since a server can have several.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Identity {
@@ -73,6 +79,8 @@ pub(crate) struct Table {
     pub partition_of: Vec<Name>,
     /// What a query sees of it changes only when a transaction commits.
     pub steady: bool,
+    /// Two statements of one transaction may see different rows of it.
+    pub lacks_snapshot: bool,
     pub guard: Guard,
     /// Its rows or its definition depend on objects that a query does not name, such as partitions.
     pub is_deep: bool,

@@ -101,4 +101,4 @@ def test_check_sums_up_a_large_fleet(tmp_path):
             file.execute(f"CREATE TABLE orders (id integer PRIMARY KEY{', note text' * (number > 1)})")
     checked = riffle("check", "--shard", f"t=sqlite:{tmp_path}/*.db")
     assert checked.returncode == 1
-    assert checked.stdout.splitlines()[1:] == ["problem  28 shards agree; 2 lack orders.note (t.0, t.1)"]
+    assert checked.stdout.splitlines()[-1] == "problem  28 shards agree; 2 lack orders.note (t.0, t.1)"

@@ -50,7 +50,9 @@ def needs_only_the_demo(step):
     """Leaves out installing, starting servers, and anything about the reader's own databases."""
     if re.match(r"(\w+=\$\()?curl ", step.command):
         return bool(DEMO_ADDRESS.search(step.command))
-    return bool(re.match(r"riffle (query|check) .*(sqlite:|demo\.properties)|cat > demo\.", step.command, re.DOTALL))
+    return bool(
+        re.match(r"riffle (init|query|check) .*(sqlite:|demo\.properties)|cat > demo\.", step.command, re.DOTALL)
+    )
 
 
 def outputs(chosen, address, directory):

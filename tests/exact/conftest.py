@@ -10,6 +10,8 @@ from .logical import LogicalCluster
 from .oracle import SqliteFile
 
 ENGINES = ["sqlite", "postgres", "mysql"]
+# An ANALYZE in the background is a commit, after which nothing is remembered.
+POSTGRES_SETTINGS = {"jit": "off", "autovacuum": "off"}
 # A strict mode would reject the zero dates.
 MYSQL_SETTINGS = {"sql-mode": "NO_ENGINE_SUBSTITUTION"}
 FUNCTIONS = {f"riffle.function.{name}.pure": True for name in ("doubled", "product_of")}
@@ -99,7 +101,7 @@ class Lab:
         if engine == "sqlite":
             return lambda name: SqliteFile(self._directory / f"{name}.db")
         if engine not in self._makers:
-            server = PostgresWithLocale({"jit": "off"}) if engine == "postgres" else MariaDb(MYSQL_SETTINGS)
+            server = PostgresWithLocale(POSTGRES_SETTINGS) if engine == "postgres" else MariaDb(MYSQL_SETTINGS)
             self._makers[engine] = self._stack.enter_context(server).create_database
         return self._makers[engine]
 

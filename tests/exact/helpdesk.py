@@ -2,12 +2,14 @@
 
 SCHEMA = [
     "CREATE TABLE plans (id int NOT NULL PRIMARY KEY, name varchar(9) NOT NULL)",
-    "CREATE TABLE accounts (id int NOT NULL PRIMARY KEY, plan_id int NOT NULL, FOREIGN KEY (plan_id) REFERENCES plans (id))",
+    """CREATE TABLE accounts (id int NOT NULL PRIMARY KEY, plan_id int NOT NULL,
+        FOREIGN KEY (plan_id) REFERENCES plans (id))""",
     """CREATE TABLE users (id int NOT NULL PRIMARY KEY, account_id int NOT NULL, name varchar(9) NOT NULL,
         FOREIGN KEY (account_id) REFERENCES accounts (id))""",
     "CREATE TABLE teams (id int NOT NULL PRIMARY KEY, name varchar(9) NOT NULL)",
     "CREATE TABLE agents (id int NOT NULL PRIMARY KEY, team_id int NOT NULL, region int NOT NULL)",
-    """CREATE TABLE tickets (id int NOT NULL PRIMARY KEY, account_id int NOT NULL, author_id int NOT NULL, assignee_id int,
+    """CREATE TABLE tickets (id int NOT NULL PRIMARY KEY, account_id int NOT NULL, author_id int NOT NULL,
+        assignee_id int,
         agent_id int, opened int NOT NULL, FOREIGN KEY (account_id) REFERENCES accounts (id),
         FOREIGN KEY (author_id) REFERENCES users (id), FOREIGN KEY (assignee_id) REFERENCES users (id))""",
     "CREATE INDEX tickets_by_time ON tickets (opened, id)",

@@ -74,6 +74,22 @@ def test_init_finds_a_tenant_column_with_no_table(lab, engine):
     assert [declared[f"riffle.table.{table}.shardKey"] for table in ("posts", "likes")] == ["tenant_id"] * 2
 
 
+def test_init_finds_a_key_of_several_columns_and_doubts_a_lone_one(lab, engine):
+    cluster = lab.empty_cluster(engine, "composite")
+    cluster.run(
+        "CREATE TABLE models (space int, name varchar(9), PRIMARY KEY (space, name))",
+        "CREATE TABLE versions (space int, name varchar(9), n int, PRIMARY KEY (space, name, n))",
+        "CREATE TABLE inputs (id int PRIMARY KEY, source_id int)",
+        "CREATE TABLE unused (id int PRIMARY KEY)",
+    )
+    cluster.insert("models", ((key, f"0, 'm{key}'") for key in range(9)))
+    cluster.insert("versions", ((key % 9, f"0, 'm{key % 9}', {key}") for key in range(60)))
+    cluster.insert("inputs", ((key % 6, f"{key}, {key % 6}") for key in range(60)))
+    declared, guesses = proposed(cluster.urls)
+    assert declared == {f"riffle.table.{table}.shardKey": "name" for table in ("models", "versions")}
+    assert {"riffle.table.inputs.shardKey", "riffle.table.unused.replicated"} <= guesses.keys()
+
+
 @pytest.mark.parametrize("flag", ["--data", "--sample"])
 def test_true_declarations_pass(desk, flag):
     checked = run("check", desk.urls, flag, settings=TRUE)

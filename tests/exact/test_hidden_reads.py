@@ -103,7 +103,7 @@ def test_an_operator_or_cast_whose_function_is_declared_pure_is_exact(lab, opera
 @pytest.mark.parametrize(
     "sql",
     [
-        "SELECT id - 1, id::text, id::bigint FROM seen ORDER BY id",
+        "SELECT id - 1, id::text, id::bigint FROM seen ORDER BY 1",
         "SELECT id FROM faces WHERE id > 1 ORDER BY id",
         "SELECT sum(s.id * f.id) FROM seen s JOIN faces f ON f.id < s.id",
     ],

@@ -238,7 +238,8 @@ def test_a_schema_change_between_two_requests_is_seen(cluster, client):
         assert_exact(cluster, client, everything)
         assert_exact(cluster, client, viewed)
     cluster.shards[1].run("ALTER TABLE drafts ADD COLUMN early int")
-    assert "drafts.early" in refusal(client, everything)
+    assert_exact(cluster, client, everything)
+    assert "early" in refusal(client, "SELECT early FROM drafts")
     assert_exact(cluster, client, "SELECT id FROM drafts ORDER BY id")
 
 

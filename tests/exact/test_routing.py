@@ -86,6 +86,13 @@ def test_new_literals_share_a_plan_and_nothing_else(desk):
         assert desk.engine != "postgres" or broker.client.sql(sql)["plan"]["roundTrips"] == 1
 
 
+def test_one_shard_skips_rows_itself(lab, desk):
+    client = lab.bare_client(desk.urls, helpdesk.KEYS)
+    sql = "SELECT id FROM tickets WHERE account_id = 4 ORDER BY opened, id LIMIT 5 OFFSET 90"
+    assert asked(desk, client, sql) == 1
+    assert client.sql(sql)["plan"]["rowsFetched"] == 5
+
+
 def test_a_hint_spares_the_search_and_a_bad_one_changes_nothing(lab, desk):
     name = {
         "postgres": "'shard_' || $1::bigint % {}",

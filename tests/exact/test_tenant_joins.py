@@ -51,7 +51,8 @@ def test_keys_of_different_spaces_are_not_tied(lab, desk):
         (GLOBAL, "SELECT g.id, t.id FROM agents g LEFT JOIN tickets t ON t.agent_id = g.id ORDER BY g.id DESC, t.id"),
         (
             {},
-            f"SELECT t.id FROM tickets t WHERE EXISTS (SELECT 1 FROM agents WHERE id = t.agent_id AND region = 0) {BY_TIME}",
+            "SELECT t.id FROM tickets t WHERE EXISTS (SELECT 1 FROM agents WHERE id = t.agent_id AND region = 0) "
+            + BY_TIME,
         ),
     ],
 )

@@ -34,7 +34,10 @@ pub struct Distributed {
 
 impl Context<'_> {
     pub fn distribute(&mut self, query: Query) -> Result<Distributed> {
-        if self.facts.joining != Joining::Gathered && query.select().is_some_and(Select::is_plain) {
+        if self.facts.joining != Joining::Gathered
+            && self.facts.has_snapshot()
+            && query.select().is_some_and(Select::is_plain)
+        {
             let (mut pulling, mut led_query) = (self.clone(), query.clone());
             if let Some(led) = pulling.push_page(&mut led_query, true) {
                 let distributed = pulling.distribute_led(led_query, Some(led));
@@ -62,7 +65,7 @@ impl Context<'_> {
         let distributed = self.distribute_ordered(query, order)?;
         let is_reduced = |fragment: &Fragment| matches!(&fragment.delivery, Delivery::Scatter { reductions, .. } if !reductions.is_empty());
         if let Some(led) = &mut led {
-            led.lead.can_batch = self.fragments[1..].iter().all(is_reduced);
+            led.lead.can_batch = self.facts.has_snapshot() && self.fragments[1..].iter().all(is_reduced);
         }
         Ok(Distributed { led, ..distributed })
     }

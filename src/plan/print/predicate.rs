@@ -11,6 +11,9 @@ use crate::plan::template::{Sql, sql};
 use crate::plan::tree::SortKey;
 use crate::row::Value;
 
+/// Few indexes have more columns.
+const MOST_SOUGHT_KEYS: usize = 6;
+
 /// A place between two rows.
 #[derive(Clone, Copy, Debug)]
 pub struct Gap<'a> {
@@ -30,12 +33,28 @@ pub(super) enum Operand {
 pub(super) type Case = Vec<Sql>;
 
 pub(super) fn cases(engine: &Execution, keys: &[SortKey<Sql>], values: &[Operand], inclusive: bool) -> Vec<Case> {
+    cases_within(MOST_SOUGHT_KEYS, engine, (keys, values), inclusive)
+}
+
+/// Each case repeats the keys before it, so those after the first few are decided in one term.
+fn cases_within(
+    most: usize,
+    engine: &Execution,
+    (keys, values): (&[SortKey<Sql>], &[Operand]),
+    inclusive: bool,
+) -> Vec<Case> {
+    if most == 0
+        && keys.len() > 1
+        && let Some(term) = first_difference(engine, keys, values, inclusive)
+    {
+        return vec![vec![term]];
+    }
     let (Some((key, later_keys)), Some((value, later_values))) = (keys.split_first(), values.split_first()) else {
         return if inclusive { vec![Vec::new()] } else { Vec::new() };
     };
     let expr = &key.expr;
     let later = |tie: Sql| {
-        cases(engine, later_keys, later_values, inclusive)
+        cases_within(most.saturating_sub(1), engine, (later_keys, later_values), inclusive)
             .into_iter()
             .map(move |case| [vec![tie.clone()], case].concat())
     };
@@ -69,6 +88,29 @@ pub(super) fn cases(engine: &Execution, keys: &[SortKey<Sql>], values: &[Operand
         }
         Operand::Known(value) | Operand::Unknown(value) => from_value(value),
     }
+}
+
+/// True of a row that is beyond the values at the first key in which it differs from them.
+fn first_difference(engine: &Execution, keys: &[SortKey<Sql>], values: &[Operand], inclusive: bool) -> Option<Sql> {
+    let decide = |(key, value): (&SortKey<Sql>, &Operand)| {
+        let (expr, is_beyond) = (&key.expr, |holds: bool| if holds { "1" } else { "0" });
+        Some(match value {
+            Operand::Null => sql!(" WHEN {} IS NOT NULL THEN {}", expr, is_beyond(key.nulls_first)),
+            Operand::Unknown(_) if key.nullable => return None,
+            Operand::Known(value) | Operand::Unknown(value) => sql!(
+                "{} WHEN {} > {} THEN {} WHEN {} < {} THEN {}",
+                key.nullable.then(|| sql!(" WHEN {} {} THEN {}", expr, engine.null_test, is_beyond(!key.nulls_first))),
+                expr,
+                value,
+                is_beyond(!key.descending),
+                expr,
+                value,
+                is_beyond(key.descending)
+            ),
+        })
+    };
+    let branches: Vec<Sql> = keys.iter().zip(values).map(decide).collect::<Option<_>>()?;
+    Some(sql!("CASE{} ELSE {} END = 1", Sql::join(branches, ""), u8::from(inclusive).to_string()))
 }
 
 /// All the cases as one condition. Most rows meet a late one, so those are tried first.

@@ -187,8 +187,8 @@ impl<'a> Reading<'a> {
         self.inputs.statement_on(self.members.first().copied().unwrap_or(&self.inputs.members.home), template)
     }
 
-    pub fn rows(&self, from: Option<Gap<'_>>, limit: Option<u64>) -> Statement {
-        let skipped = from.and_then(|gap| gap.ties).unwrap_or(0);
+    pub fn rows(&self, from: Option<Gap<'_>>, limit: Option<u64>, offset: u64) -> Statement {
+        let skipped = from.and_then(|gap| gap.ties).unwrap_or(0) + offset;
         if self.is_united() {
             return self.statement(&self.united(&self.columns, &self.ordered.from, from, limit, skipped));
         }

@@ -1,19 +1,22 @@
 //! How the coordinator query is given a fragment's rows.
 
 use super::fragment::Fragment;
-use super::{column, column_list, select_list};
+use super::{Inputs, column, column_list, select_list};
 use crate::Result;
 use crate::error::fail;
 use crate::plan::engine::{Engine, Supply, cast};
 use crate::plan::template::{Sql, sql};
 use crate::plan::tree::Role;
 use crate::row::{Batch, Cell, Kind};
-use crate::sql::{Type, array_literal};
+use crate::sql::{Statement, Type, array_literal};
 
 /// A jsonb value holds a little more.
 const MOST_JSON_BYTES: usize = 250 << 20;
 /// A bucket's hashes and its entries in the jsonb object.
 const JSON_BYTES_PER_ROW: usize = 40;
+
+const LEAST_PARCEL_BYTES: usize = 2 << 20;
+const MOST_PARCELS: usize = 64;
 
 /// Where a statement finds a fragment's rows.
 pub(super) struct Supplied {
@@ -149,18 +152,54 @@ impl Fragment {
         Some(Supplied { source: Some(source), ..self.derived(engine, buckets) })
     }
 
-    /// A FROM item of PostgreSQL's, with one bound array for each column.
+    /// A FROM item of PostgreSQL's, with one array for each column: bound, or else sent ahead in parcels.
     fn arrays(&self, batches: &[Batch], element: fn(&Type) -> &str) -> Sql {
-        let array = |(index, ty): (usize, &Type)| {
-            let literal = array_literal(batches.iter().flat_map(Batch::rows).map(|row| row.get(index)));
-            sql!("CAST({} AS {}[])", Sql::value(literal), element(ty))
+        let unnest = |literal: &dyn Fn(usize) -> Sql| {
+            let array = |(index, ty): (usize, &Type)| sql!("CAST({} AS {}[])", literal(index), element(ty));
+            sql!(
+                "unnest({}) carried ({})",
+                Sql::list(self.types.iter().enumerate().map(array)),
+                column_list(self.types.len())
+            )
         };
-        sql!(
-            "unnest({}) carried ({})",
-            Sql::list(self.types.iter().enumerate().map(array)),
-            column_list(self.types.len())
-        )
+        let parcel =
+            |at| sql!("SELECT * FROM {}", unnest(&|index| sql!("current_setting({})", self.parcel_name(at, index))));
+        match split(batches).len() {
+            0 => unnest(&|index| column_literal(batches, index)),
+            count => sql!("({}) carried", Sql::join((0..count).map(parcel), " UNION ALL ")),
+        }
     }
+
+    /// One statement would need several copies of a large fragment in memory. A read-only transaction can keep no table,
+    /// but it can set parameters, so these statements leave the rows in those. Each is written when it is asked for.
+    pub fn parcels<'a>(&'a self, inputs: &'a Inputs, batches: &'a [Batch]) -> impl Iterator<Item = Statement> + 'a {
+        let parcels = if inputs.engine.execution().supply == Supply::Arrays { split(batches) } else { Vec::new() };
+        parcels.into_iter().enumerate().map(move |(at, some)| {
+            let set = |index| {
+                sql!("set_config({}, {}, true) IS NULL", self.parcel_name(at, index), column_literal(some, index))
+            };
+            inputs.statement(&sql!("SELECT {}", Sql::list((0..self.types.len()).map(set))))
+        })
+    }
+
+    fn parcel_name(&self, parcel: usize, column: usize) -> String {
+        format!("'{}.parcel_{parcel}_{column}'", self.name)
+    }
+}
+
+fn column_literal(batches: &[Batch], index: usize) -> Sql {
+    Sql::value(array_literal(batches.iter().flat_map(Batch::rows).map(|row| row.get(index))))
+}
+
+/// Nothing if they are few enough for one statement.
+fn split(batches: &[Batch]) -> Vec<&[Batch]> {
+    let total: usize = batches.iter().map(Batch::size_bytes).sum();
+    let (most, mut parcels, mut rest) = (LEAST_PARCEL_BYTES.max(total / MOST_PARCELS), Vec::new(), batches);
+    while total > LEAST_PARCEL_BYTES && !rest.is_empty() {
+        let sizes = rest.iter().scan(0, |sum, batch| Some(std::mem::replace(sum, *sum + batch.size_bytes())));
+        parcels.extend(rest.split_off(..sizes.take_while(|before| *before < most).count()));
+    }
+    parcels
 }
 
 /// At least what the rows take as JSON strings.

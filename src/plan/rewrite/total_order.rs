@@ -120,7 +120,8 @@ impl Context<'_> {
         let wrapped = |(key, at): (&SortKey, usize)| key.of(self.without_affinity(&key.expr, column(at)));
         let mut keys: Vec<SortKey> = order.keys.iter().zip(places).map(wrapped).collect();
         if !unique {
-            let digested = || (0..outputs.len()).filter(|at| is_steady(&outputs[*at]));
+            let digested =
+                || (0..outputs.len()).filter(|at| is_steady(&outputs[*at]) && !self.is_leading_place(&outputs[*at]));
             let is_sortable = |at: &usize| types.get(*at).is_some_and(|ty| ty.sorting != Sorting::Unknown);
             keys.extend(
                 digested().filter(is_sortable).take(MOST_OUTPUT_KEYS).map(|at| self.ascending(column(at), true)),
@@ -137,6 +138,14 @@ impl Context<'_> {
             has_fickle_keys: self.has_fickle_keys(&exprs, (!unique).then_some(&outputs)),
         };
         Ok(OutputOrder { wrapper, paged })
+    }
+
+    /// A row's place in its batch, which is another in each request.
+    fn is_leading_place(&self, expr: &Expr) -> bool {
+        let Some(Fragment { relation, delivery: Delivery::Leading(paged), .. }) = self.fragments.first() else {
+            return false;
+        };
+        expr.as_column() == Some(relation.column(paged.select.outputs.len() - 1))
     }
 
     fn is_fixed_by_outputs(&self, select: &Select, key: &Expr, reach: Reach) -> bool {

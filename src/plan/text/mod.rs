@@ -51,6 +51,7 @@ pub struct Text {
     pub dialect: Dialect,
     /// From Pinot's `SET key = value;` prefix and `OPTION(key = value)` suffix.
     pub options: Vec<(String, String)>,
+    pub comments: String,
     /// The user's own words up to the LIMIT.
     pub body: Vec<Chunk>,
     /// The body with a mark for each of `literals`, the values that its filters compare with.
@@ -83,8 +84,15 @@ impl Text {
         }
         let sql = sql.trim_start_matches('\u{feff}');
         let lexemes = lex(dialect, sql)?;
+        let starts = lexemes.iter().map(|lexeme| lexeme.range.start).chain([sql.len()]);
+        let gaps = [0]
+            .into_iter()
+            .chain(lexemes.iter().map(|lexeme| lexeme.range.end))
+            .zip(starts)
+            .map(|(start, end)| sql[start..end].trim());
+        let comments = gaps.filter(|gap| !gap.is_empty()).collect::<Vec<_>>().join(" ");
         let (lexemes, options) = options::take_options(&lexemes, sql)?;
-        let mut text = Self { options, ..Self::of_lexemes(dialect, sql, lexemes, limits)? };
+        let mut text = Self { options, comments, ..Self::of_lexemes(dialect, sql, lexemes, limits)? };
         let length;
         (length, text.amounts) = window::cut(&text.tokens);
         text.tokens.truncate(length);
@@ -116,6 +124,7 @@ impl Text {
         let mut text = Self {
             dialect,
             options: Vec::new(),
+            comments: String::new(),
             body: Vec::new(),
             pattern: String::new(),
             literals: Vec::new(),

@@ -14,6 +14,9 @@ use crate::sql::{
 
 pub(super) const SYSTEM_SCHEMAS: [&str; 4] = ["information_schema", "performance_schema", "mysql", "sys"];
 
+/// MyISAM, Aria and MEMORY, among others, show each statement the latest rows.
+const SNAPSHOT_ENGINES: [&str; 3] = ["INNODB", "ROCKSDB", "TOKUDB"];
+
 const AGGREGATES: [&str; 20] = [
     "avg",
     "bit_and",
@@ -155,6 +158,8 @@ async fn table(link: &mut Link, wanted: &Name, home: &str) -> Result<Option<Tabl
         (_, "FEDERATED" | "SPIDER" | "CONNECT") => TableKind::Opaque("a remote table"),
         _ => TableKind::Table,
     };
+    let lacks_snapshot =
+        kind == TableKind::Table && !SNAPSHOT_ENGINES.contains(&found.string(2).to_ascii_uppercase().as_str());
     let columns = "column_name, column_type, collation_name, is_nullable = 'NO', extra LIKE '%INVISIBLE%' FROM information_schema.columns";
     let columns = ask(columns, "ORDER BY ordinal_position").await?;
     let columns = columns.rows().map(|row| TableColumn {
@@ -180,6 +185,7 @@ async fn table(link: &mut Link, wanted: &Name, home: &str) -> Result<Option<Tabl
         // Any session can turn foreign keys off, so they prove nothing.
         references: Vec::new(),
         steady: true,
+        lacks_snapshot,
         ..Table::default()
     }))
 }
@@ -308,6 +314,7 @@ pub(super) async fn greeting(link: &mut Link) -> Result<Greeting> {
         version: texts(0).collect(),
         collation: results[0].row(0).string(1),
         privilege: texts(1).any(is_wide).then(|| "has the FILE or SUPER privilege".to_owned()),
+        caution: None,
         tables: texts(2).collect(),
     })
 }

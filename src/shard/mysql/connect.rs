@@ -1,12 +1,14 @@
 //! Connects to MySQL or MariaDB, and gives the session the settings that Riffle's statements rely on.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use mysql_async::{ClientIdentity, Conn, DriverError, Opts, OptsBuilder, SslOpts};
 
 use super::{Link, failure};
 use crate::error::fail;
+use crate::row::Batch;
 use crate::settings::keys;
 use crate::shard::{Connection, Engine, Login, address};
 use crate::tls;
@@ -88,6 +90,10 @@ impl MySql {
 
 #[async_trait]
 impl Engine for MySql {
+    fn can_be_probed(&self) -> bool {
+        true
+    }
+
     fn with_login(&self, login: &Login) -> Option<Arc<dyn Engine>> {
         let opts = OptsBuilder::from_opts(self.opts.clone()).user(Some(&login.role)).pass(Some(&login.password));
         Some(Arc::new(Self { opts: opts.into(), may_skip_tls: self.may_skip_tls }))
@@ -107,16 +113,23 @@ impl Engine for MySql {
             conn,
             opts,
             is_mariadb: false,
+            own_timeout: None,
+            tag: Arc::default(),
             undo: String::new(),
             filled: Default::default(),
-            quickest_script: std::time::Duration::MAX,
+            quickest_script: Duration::MAX,
         };
         let found = link.script(SESSION.to_owned()).await?.pop().unwrap_or_default();
         let Some(row) = found.rows().next() else { fail!(Unavailable, "it did not give its version") };
         link.is_mariadb = row.string(1).contains("MariaDB");
         let modes = row.string(0);
         let modes: Vec<&str> = modes.split(',').filter(|mode| !UNWANTED_MODES.contains(mode)).collect();
-        link.script(format!("SET NAMES utf8mb4, sql_mode = '{}'", modes.join(","))).await?;
+        let limit_ms = if link.is_mariadb { "CEIL(1000 * @@max_statement_time)" } else { "@@max_execution_time" };
+        let found = link
+            .script(format!("SET NAMES utf8mb4, sql_mode = '{}'; SELECT CAST({limit_ms} AS CHAR)", modes.join(",")))
+            .await?;
+        let limit_ms = found.iter().flat_map(Batch::rows).find_map(|row| row.get(0).integer()).filter(|ms| *ms > 0);
+        link.own_timeout = limit_ms.map(|ms| Duration::from_millis(ms.unsigned_abs()));
         Ok(Box::new(link))
     }
 }

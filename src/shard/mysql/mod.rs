@@ -18,7 +18,9 @@ use futures::future::BoxFuture;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts, Params, Row};
 
-use super::{Connection, Greeting, LOCK_NOT_AVAILABLE, Opening, Outlet, Position, SNAPSHOT_LOST, Stamp};
+use super::{
+    Connection, ENDED_BY_ADMINISTRATOR, Greeting, LOCK_NOT_AVAILABLE, Opening, Outlet, Position, SNAPSHOT_LOST, Stamp,
+};
 use crate::row::Batch;
 use crate::sql::{Access, Bound, Catalog, Description, Dialect, Listing, Name, Names, Search, Stage, Statement, Type};
 use crate::{Error, ErrorKind, Result};
@@ -27,6 +29,9 @@ struct Link {
     conn: Conn,
     opts: Opts,
     is_mariadb: bool,
+    /// The account's or the server's limit on a statement, which Riffle may only tighten.
+    own_timeout: Option<Duration>,
+    tag: Arc<str>,
     /// Statements that undo what this session set or made.
     undo: String,
     /// The session's temporary tables that have been given rows.
@@ -90,16 +95,18 @@ impl Connection for Link {
         for stage in &opening.stages {
             stage::create(self, stage).await?;
         }
-        let seconds = opening.timeout.as_secs().saturating_add(2).min(1_000_000);
+        let ours = opening.timeout.min(Duration::from_secs(1_000_000)) + Duration::from_secs(2);
+        let limit = self.own_timeout.map_or(ours, |own| own.min(ours));
         let mut text = match self.is_mariadb {
-            true => format!("SET max_statement_time = {seconds}"),
-            false => format!("SET max_execution_time = {seconds}000"),
+            true => format!("SET max_statement_time = {}", limit.as_secs_f64()),
+            false => format!("SET max_execution_time = {}", limit.as_millis()),
         };
+        self.tag = opening.tag.clone();
         if opening.freeze_clock {
             text += ", timestamp = @@timestamp";
             self.undo += "; SET timestamp = DEFAULT";
         }
-        if opening.is_impatient {
+        if opening.lock_wait.is_some() {
             text += ", lock_wait_timeout = 1";
             self.undo += "; SET lock_wait_timeout = DEFAULT";
         }
@@ -111,12 +118,21 @@ impl Connection for Link {
             version: None,
             fingerprint: opening.watched.as_ref().map(|_| catalog::fingerprint(&results)),
             round_trip: Some(self.quickest_script),
+            backend: Some(self.conn.id().into()),
         };
         Ok(std::future::ready(Ok(stamp)).boxed())
     }
 
+    async fn is_waiting(&mut self, backend: u64) -> Result<bool> {
+        let waits = "command = 'Sleep' OR state IN ('Writing to net', 'Sending to client')";
+        let found = self
+            .script(format!("SELECT 1 FROM information_schema.processlist WHERE id = {backend} AND ({waits})"))
+            .await?;
+        Ok(found.iter().any(|rows| !rows.is_empty()))
+    }
+
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
-        let prepared = self.conn.prep(statement.text.as_str()).await.map_err(failure)?;
+        let prepared = self.conn.prep(format!("{}{}", self.tag, statement.text)).await.map_err(failure)?;
         let outcome = self.stream(&prepared, params(&statement), outlet).await;
         if statement.is_reusable { outcome } else { outcome.and(self.conn.close(prepared).await.map_err(failure)) }
     }
@@ -235,7 +251,9 @@ fn failure(error: mysql_async::Error) -> Error {
         1205 => return ErrorKind::Timeout.error(refusal.message).with_sqlstate(LOCK_NOT_AVAILABLE),
         1412 => return ErrorKind::Execution.error(refusal.message).with_sqlstate(SNAPSHOT_LOST),
         1969 | 3024 => ErrorKind::Timeout,
-        1053 | 1927 | 4031 => ErrorKind::Unavailable,
+        1927 => return ErrorKind::Unavailable.error(refusal.message).with_sqlstate(ENDED_BY_ADMINISTRATOR),
+        1317 => ErrorKind::Cancelled,
+        1053 | 4031 => ErrorKind::Unavailable,
         _ if ["21", "22", "23", "42"].iter().any(|class| refusal.state.starts_with(class)) => ErrorKind::Invalid,
         _ => ErrorKind::Execution,
     };

@@ -198,6 +198,7 @@ fn table(row: Row<'_>) -> Result<Table> {
         schema,
         partition_of: parsed::<Vec<_>>(row, 15)?.into_iter().flat_map(spellings).flatten().collect(),
         steady: row.flag(6) && kind == TableKind::Table,
+        lacks_snapshot: false,
         guard,
         is_deep: is_view || row.flag(10) || row.flag(17),
         policies,
@@ -257,6 +258,7 @@ pub(super) async fn greeting(link: &Link) -> Result<Greeting> {
         version: row.string(0),
         collation: row.string(1),
         privilege: row.get(2).string(),
+        caution: None,
         tables: parsed(row, 3)?,
     })
 }

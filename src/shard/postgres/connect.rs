@@ -57,6 +57,10 @@ impl Engine for Postgres {
         true
     }
 
+    fn can_be_probed(&self) -> bool {
+        true
+    }
+
     fn with_login(&self, login: &Login) -> Option<Arc<dyn Engine>> {
         let mut config = self.config.clone();
         // With no database in the URL, it is the one named after the URL's own role.
@@ -78,6 +82,7 @@ impl Engine for Postgres {
             known_types: self.known_types.clone(),
             has_named_statements: false,
             can_watch_client,
+            tag: Arc::default(),
             path: None,
             _driver: driver,
         }))

@@ -43,6 +43,15 @@ const PREAMBLE: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOC
 /// killed too, and behind PgBouncer, which drops the driver's cancel requests or, at version 1.18, exits on them.
 const WATCH_CLIENT: &str = "SET LOCAL client_connection_check_interval = 100";
 
+/// Differs after a restart, and after a crash, which keeps the start time and can give transaction ids out again. Recovery
+/// resets the statistics, but before version 15 those are slow to read, so there a version holds only for one backend.
+const RUN: &str = "concat(pg_postmaster_start_time(), CASE WHEN current_setting('server_version_num')::int >= 150000 \
+    THEN pg_stat_get_bgwriter_stat_reset_time()::text ELSE pg_backend_pid()::text END)";
+
+/// The role's or the server's, which Riffle may only tighten.
+const OWN_TIMEOUT_MS: &str =
+    "nullif(1000 * extract(epoch FROM current_setting('statement_timeout')::interval), 0)::int8";
+
 struct Link {
     client: Arc<Client>,
     tls: MakeRustlsConnect,
@@ -50,6 +59,7 @@ struct Link {
     /// The driver has prepared statements of its own, which a pooler would not keep for it.
     has_named_statements: bool,
     can_watch_client: bool,
+    tag: Arc<str>,
     /// The search path of this transaction, once it is known, without any home.
     path: Option<String>,
     _driver: AbortOnDropHandle<()>,
@@ -92,13 +102,12 @@ fn sent<T: Send + 'static>(mut request: BoxFuture<'static, Result<T>>) -> Result
 impl Connection for Link {
     async fn begin(&mut self, opening: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>> {
         let timeout_ms = opening.timeout.as_millis().saturating_add(1000).min(i32::MAX as u128);
-        let mut text = format!("{PREAMBLE}; SET LOCAL statement_timeout = {timeout_ms}");
+        let mut text = PREAMBLE.to_owned();
+        self.tag = opening.tag.clone();
         if self.can_watch_client {
             text.extend(["; ", WATCH_CLIENT]);
         }
-        if opening.is_impatient {
-            text += "; SET LOCAL lock_timeout = 1000";
-        }
+        text.extend(opening.lock_wait.map(|wait| format!("; SET LOCAL lock_timeout = {}", wait.as_millis().max(1))));
         // The first SELECT takes the snapshot, to which a table that is truncated or rewritten later looks empty.
         if !opening.locked.is_empty() {
             let tables: Vec<String> = opening.locked.iter().map(quoted).collect();
@@ -119,7 +128,7 @@ impl Connection for Link {
         let _ = write!(
             text,
             "; SELECT pg_is_in_recovery() OR to_regclass('pg_dist_partition') IS NOT NULL, pg_current_snapshot(), \
-             pg_postmaster_start_time(), {fingerprint}"
+             {RUN}, {fingerprint}, pg_backend_pid(), set_config('statement_timeout', least({OWN_TIMEOUT_MS}, {timeout_ms})::text, true)"
         );
         let client = self.client.clone();
         let stamp = async move {
@@ -128,7 +137,12 @@ impl Connection for Link {
                 fail!(Execution, "it did not describe its snapshot");
             };
             let version = (row.get(0) == Some("f")).then(|| [1, 2].map(|at| row.get(at).unwrap_or("")).join(" "));
-            Ok(Stamp { version, fingerprint: row.get(3).map(str::to_owned), round_trip: None })
+            Ok(Stamp {
+                version,
+                fingerprint: row.get(3).map(str::to_owned),
+                round_trip: None,
+                backend: row.get(4).and_then(|pid| pid.parse().ok()),
+            })
         };
         sent(stamp.boxed())
     }
@@ -138,7 +152,17 @@ impl Connection for Link {
         sent(async move { query(&client, &statement).await }.boxed())
     }
 
-    async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
+    async fn is_waiting(&mut self, backend: u64) -> Result<bool> {
+        let text = format!(
+            "SELECT 1 FROM pg_stat_activity WHERE pid = {backend} AND (state LIKE 'idle in%' OR wait_event = 'ClientWrite')"
+        );
+        Ok(!self.query(&Statement::new(text, [])).await?.is_empty())
+    }
+
+    async fn run(&mut self, mut statement: Statement, outlet: Outlet) -> Result<()> {
+        if !statement.text.is_empty() {
+            statement.text.insert_str(0, &self.tag);
+        }
         if let Some(sample) = statement.sample {
             outlet.send(&mut cursor::sample(self, statement, sample).await?).await;
             return Ok(());

@@ -167,5 +167,14 @@ pub(super) fn tables_read(database: &mut Database, text: &str, shadowed: &[Name]
 pub(super) fn greeting(database: &Database) -> Result<Greeting> {
     let text = "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type <> 'shadow' AND name NOT GLOB 'sqlite_*' ORDER BY 1";
     let tables = query(database, &Statement::new(text, []))?.rows().map(|row| row.string(0)).collect();
-    Ok(Greeting { version: rusqlite::version().to_owned(), collation: "BINARY".to_owned(), privilege: None, tables })
+    let is_logged =
+        query(database, &Statement::new("SELECT * FROM pragma_journal_mode", []))?.row(0).string(0) == "wal";
+    let caution = (!is_logged).then_some("a SQLite file is not in WAL mode, so a long read blocks its writers; if it has any, run PRAGMA journal_mode = WAL");
+    Ok(Greeting {
+        version: rusqlite::version().to_owned(),
+        collation: "BINARY".to_owned(),
+        privilege: None,
+        caution,
+        tables,
+    })
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use file::{File, Identity};
+use file::{File, Identity, Touch};
 use futures::FutureExt;
 use futures::future::{BoxFuture, LocalBoxFuture};
 use rusqlite::types::ValueRef;
@@ -20,6 +20,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::{Connection, Engine, Greeting, Opening, Outlet, Stamp};
 use crate::error::fail;
 use crate::row::{Batch, Cell};
+use crate::settings::keys;
 use crate::sql::{
     Access, Bound, Catalog, Description, Listing, Name, Names, Search, Stage, Statement, Type, column_name,
 };
@@ -41,6 +42,7 @@ impl Sqlite {
 #[async_trait]
 impl Engine for Sqlite {
     async fn connect(&self) -> Result<Box<dyn Connection>> {
+        let opened_at = self.0.touch().filter(|touch| touch.is_settled());
         let (mut database, identity) = self.0.open()?;
         let stopped = Arc::new(AtomicBool::new(false));
         let is_stopped = stopped.clone();
@@ -55,13 +57,26 @@ impl Engine for Sqlite {
                 }
             })
         })?;
-        Ok(Box::new(Link { file: self.0.clone(), identity, tasks, stopped }))
+        Ok(Box::new(Link { file: self.0.clone(), identity, opened_at, begun_at: None, schema: None, tasks, stopped }))
     }
+}
+
+/// For all connections of the process together. Their caches give way at half of it.
+pub(crate) fn limit_heap(bytes: u64) {
+    let limits = format!("PRAGMA hard_heap_limit = {bytes}; PRAGMA soft_heap_limit = {}", bytes / 2);
+    Database::open_in_memory()
+        .and_then(|database| database.execute_batch(&limits))
+        .expect("an empty database takes any pragma");
 }
 
 struct Link {
     file: Arc<File>,
     identity: Identity,
+    /// The connection's cached pages and schema are good only while the file stays as it was then.
+    opened_at: Option<Touch>,
+    begun_at: Option<Touch>,
+    /// The schema's version, and a digest of its text. Another file's schema may have the same version.
+    schema: Option<(i64, String)>,
     tasks: mpsc::UnboundedSender<Task>,
     stopped: Arc<AtomicBool>,
 }
@@ -93,24 +108,27 @@ impl Drop for Link {
 #[async_trait]
 impl Connection for Link {
     async fn begin(&mut self, _: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>> {
-        let (file, identity) = (self.file.clone(), self.identity);
-        let stamp = self.with(move |database| {
+        let (file, identity, known) = (self.file.clone(), self.identity, self.schema.take());
+        let begun = self.with(move |database| {
+            file.check_log(identity)?;
             let before = file.version(identity);
             database.execute_batch("BEGIN").map_err(failure)?;
-            let fingerprint = Some(fingerprint(database, identity)?);
-            Ok(Stamp {
-                version: before.filter(|before| file.version(identity).as_ref() == Some(before)),
-                fingerprint,
-                round_trip: None,
-            })
+            let schema = schema(database, known)?;
+            Ok((file.touch(), before.filter(|before| file.version(identity).as_ref() == Some(before)), schema))
         });
-        Ok(std::future::ready(Ok(stamp.await?)).boxed())
+        let (touch, version, schema) = begun.await?;
+        let stamp = Stamp { version, fingerprint: Some(schema.1.clone()), ..Stamp::default() };
+        (self.begun_at, self.schema) = (touch, Some(schema));
+        Ok(std::future::ready(Ok(stamp)).boxed())
     }
 
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
+        let (file, identity, begun_at) = (self.file.clone(), self.identity, self.begun_at);
         self.with_async(move |database| {
             Box::pin(async move {
-                let mut rest = read(database, &statement, async |batch| outlet.send(batch).await).await?;
+                let check = || file.check_not_overwritten(identity, begun_at);
+                let rest = read(database, &statement, async |batch| check().is_ok() && outlet.send(batch).await).await;
+                let mut rest = check().and(rest)?;
                 if !rest.is_empty() {
                     outlet.send(&mut rest).await;
                 }
@@ -152,8 +170,8 @@ impl Connection for Link {
     }
 
     async fn fingerprint(&mut self, _: &Names) -> Result<String> {
-        let identity = self.identity;
-        self.with(move |database| fingerprint(database, identity)).await
+        let known = self.schema.clone();
+        self.with(move |database| Ok(schema(database, known)?.1)).await
     }
 
     async fn tables_read(&mut self, statement: &Statement, shadowed: &[Name]) -> Result<Vec<Name>> {
@@ -217,14 +235,19 @@ impl Connection for Link {
     }
 
     fn is_reusable(&self) -> bool {
-        self.file.identity() == Some(self.identity)
+        self.file.identity() == Some(self.identity) && self.opened_at.is_some() && self.file.touch() == self.opened_at
     }
 }
 
 /// This read is also what makes BEGIN take its snapshot.
-fn fingerprint(database: &Database, identity: Identity) -> Result<String> {
+fn schema(database: &Database, known: Option<(i64, String)>) -> Result<(i64, String)> {
     let version: i64 = database.query_row("PRAGMA schema_version", [], |row| row.get(0)).map_err(failure)?;
-    Ok(format!("{identity:?} {version}"))
+    if let Some(known) = known.filter(|(own, _)| *own == version) {
+        return Ok(known);
+    }
+    let text =
+        query(database, &Statement::new("SELECT group_concat(sql, ';') FROM sqlite_schema", []))?.row(0).string(0);
+    Ok((version, hex::encode(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()))))
 }
 
 fn query(database: &Database, statement: &Statement) -> Result<Batch> {
@@ -300,6 +323,10 @@ fn failure(error: rusqlite::Error) -> Error {
     let kind = match code {
         Some(ErrorCode::DatabaseBusy | ErrorCode::CannotOpen | ErrorCode::NotADatabase) => ErrorKind::Unavailable,
         Some(ErrorCode::ReadOnly) => ErrorKind::NotReadOnly,
+        Some(ErrorCode::OutOfMemory) => {
+            return ErrorKind::TooLarge
+                .error(format_args!("SQLite has used its half of the memory ({})", keys::MEMORY_MB));
+        }
         _ if says(&["no such table"]) => ErrorKind::UnknownTable,
         _ if says(&["no such column"]) => ErrorKind::UnknownColumn,
         _ if says(&["syntax error", "incomplete input", "unrecognized token"]) => ErrorKind::Syntax,
