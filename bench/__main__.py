@@ -51,8 +51,8 @@ def main() -> int:
             sections.append(table.markdown())
             # Written as it grows, so that an interrupted run keeps what it has measured.
             (args.output / "results.md").write_text("\n".join(sections))
-            if name == "offsets":
-                (args.output / "offsets.svg").write_text(svg_chart(table))
+            if name in ("depth", "offsets"):
+                (args.output / f"{name}.svg").write_text(svg_chart(table))
     print("\n".join(sections), end="")
     progress(f"wrote {args.output}")
     return 1 if has_failures else 0

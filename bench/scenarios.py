@@ -5,11 +5,14 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from harness import Postgres
+from harness.riffle import create_positions
 
-from . import fleets
+from . import fleets, indexed
 from .cluster import Cluster, in_parallel
 from .lab import FIRST_JUMP, RIFFLE_STORE, USUAL_SHARDS, Lab, fill
 from .mariadb_data import mariadb_cluster
+from .peers import riffle
+from .peers.baselines import one_table
 from .peers.pager import Case
 from .peers.stored import STORED_PAGE_ROWS
 from .postgres_data import SERVER_SETTINGS, PostgresOrders, index_recipients, link_customers, spread_sellers
@@ -108,9 +111,55 @@ def logical(lab: Lab) -> Table:
     return table
 
 
+def depth(lab: Lab) -> Table:
+    rows = lab.scaled(10_200_000)
+    table = Table("Time against depth, under writes", f"{rows:,} rows on {USUAL}.", "Offset", indexed.WITH_INDEX)
+    depths = _labelled(lab, [0, 10_000, 100_000, 1_000_000, 5_000_000, 10_000_000])
+    with Postgres(SERVER_SETTINGS) as server, PostgresOrders(server, rows).cluster(USUAL_SHARDS, "hash") as cluster:
+        case = Case(cluster, BY_TIME, lab.limits)
+        fill(table, case, {"Riffle, no index": riffle.jump_after_writes, "One unsharded table": one_table}, depths)
+        create_positions(cluster.urls(), "orders", indexed.ORDER)
+        fill(
+            table,
+            case,
+            {indexed.WITH_INDEX: indexed.any_page, "Riffle, index, just started": indexed.cold_page},
+            depths,
+        )
+    return table
+
+
+def positions(lab: Lab) -> Table:
+    setup = f"{lab.rows:,} rows on {USUAL_SHARDS} shards, each written to before every request."
+    table = Table("The position index", setup, "Shards", indexed.FIRST_PAGE)
+    labels = {"hash": "PostgreSQL, by hash", "range": "PostgreSQL, by range", "skewed": "PostgreSQL, 80% on one"}
+    for name, label in labels.items():
+        with (
+            Postgres(SERVER_SETTINGS) as server,
+            PostgresOrders(server, lab.rows).cluster(USUAL_SHARDS, name) as cluster,
+        ):
+            table.rows[label] = indexed.measure(Case(cluster, BY_TIME, lab.limits), lab.rows)
+    with mariadb_cluster(lab.rows, USUAL_SHARDS) as cluster:
+        table.rows["MariaDB, by hash"] = indexed.measure(Case(cluster, BY_TIME, lab.limits), lab.rows)
+    return table
+
+
 SCENARIOS: Mapping[str, Callable[[Lab], Table]] = {
     scenario.__name__: scenario
-    for scenario in (offsets, shards, placement, delay, collation, join, lookup, port, stored, mariadb, logical)
+    for scenario in (
+        depth,
+        positions,
+        offsets,
+        shards,
+        placement,
+        delay,
+        collation,
+        join,
+        lookup,
+        port,
+        stored,
+        mariadb,
+        logical,
+    )
 }
 
 

@@ -11,6 +11,7 @@ from threading import Event
 from harness import Postgres, Relay, Riffle, wait_until
 from harness.metrics import metric
 from harness.postgres import Standby
+from harness.riffle import create_positions
 
 from .soak_client import RIGHT, STALL_S, UNEXPECTED, WRONG, SoakClient
 from .soak_faults import Trouble
@@ -56,6 +57,8 @@ def main() -> int:
             "riffle.query.maxReplicaLag": f"{REPLICA_LAG_S}s",
             **({"riffle.schemas": "tenant_*"} if options.schemas else {}),
         }
+        # With an odd seed the last shard has none, and is walked.
+        create_positions(urls[: None if options.seed % 2 == 0 else -1], "orders", "score, id", settings)
         broker = running.enter_context(Riffle.serve(urls, settings, pg_listen=True))
         trouble = Trouble(broker, (server, standby), shards, relays, options.seed)
         clients = [SoakClient(broker, shards, options.seed * options.clients + n) for n in range(options.clients)]
@@ -74,6 +77,7 @@ def main() -> int:
             f"\n{sum(shards.now())} writes. Faults: {', '.join(f'{n} {name}' for name, n in trouble.faults.items())}."
         )
         print(f"Snapshots on replicas: {metric(broker.client, 'riffle_replica_reads_total'):.0f}.")
+        print(f"Folds: {metric(broker.client, 'riffle_positions_folds_total', outcome='ok'):.0f}.")
         return 0 if report(clients, broker.peak_rss_mb()) else 1
 
 

@@ -12,14 +12,14 @@ class Database:
     def __init__(self, name: str, url: str, connect: Callable[[], Any]) -> None:
         self.name = name
         self.url = url
-        self._connect = connect
+        self.connect = connect
         self._connection: Any = None
 
     @property
     def connection(self) -> Any:
         """The driver's connection, for what `run` cannot do, such as COPY."""
         if self._connection is None:
-            self._connection = self._connect()
+            self._connection = self.connect()
         return self._connection
 
     def run(self, sql: str, params: Sequence[object] | None = None) -> list[Row]:

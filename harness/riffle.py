@@ -3,6 +3,7 @@
 import http.client
 import os
 import ssl
+import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -21,6 +22,17 @@ def riffle_binary() -> Path:
     if not path.is_file():
         raise FileNotFoundError(f"{path} does not exist: run `cargo build`, or set RIFFLE to the binary")
     return path
+
+
+def run_positions(words: Sequence[str], shards: Iterable[str], settings: Settings | None = None) -> None:
+    """Runs `riffle positions`, which must succeed."""
+    own = _repeated("--set", (f"{key}={_setting_text(value)}" for key, value in (settings or {}).items()))
+    command = ["positions", *words, *_repeated("--shard", shards), *own]
+    subprocess.run([riffle_binary(), *command], check=True, stdout=subprocess.DEVNULL)
+
+
+def create_positions(shards: Iterable[str], table: str, order: str, settings: Settings | None = None) -> None:
+    run_positions(["create", table, "--order", order], shards, settings)
 
 
 class Riffle(Process):

@@ -25,7 +25,7 @@ def first_jump(case: Case) -> Iterator[Pager]:
     """An exact page from a broker that remembers nothing of the rows."""
     with _broker(case, FORGETFUL) as ask:
         yield lambda offset: median_ms(
-            _after_writes(case, partial(_rows, ask, offset=offset), case.reference.page(offset)), case.limits
+            after_writes(case, partial(_rows, ask, offset=offset), case.reference.page(offset)), case.limits
         )
 
 
@@ -35,9 +35,9 @@ def jump_after_writes(case: Case) -> Iterator[Pager]:
     with _broker(case) as ask:
 
         def pager(offset: int) -> float:
-            expected = _random_pages(case, offset - offset // 10, offset)
+            expected = random_pages(case, offset - offset // 10, offset)
             ask(offset=offset)
-            trials = (next(_after_writes(case, partial(_rows, ask, offset=target), page)) for target, page in expected)
+            trials = (next(after_writes(case, partial(_rows, ask, offset=target), page)) for target, page in expected)
             return median_ms(trials, case.limits)
 
         yield pager
@@ -56,7 +56,7 @@ def first_jump_on_port(case: Case) -> Iterator[Pager]:
 
         page(0)
         yield lambda offset: median_ms(
-            _after_writes(case, partial(page, offset), case.reference.page(offset)), case.limits
+            after_writes(case, partial(page, offset), case.reference.page(offset)), case.limits
         )
 
 
@@ -66,7 +66,7 @@ def later_jump(case: Case) -> Iterator[Pager]:
     with _broker(case) as ask:
 
         def pager(offset: int) -> float:
-            jump, expected = partial(_rows, ask, maxStaleMs=MAX_STALE_MS), _random_pages(case, offset // 2, offset)
+            jump, expected = partial(_rows, ask, maxStaleMs=MAX_STALE_MS), random_pages(case, offset // 2, offset)
             jump(offset=offset)
             return median_ms(((partial(jump, offset=target), page) for target, page in expected), case.limits)
 
@@ -104,14 +104,14 @@ def _rows(ask: Callable[..., Json], **fields: Json) -> Rows:
         raise
 
 
-def _random_pages(case: Case, low: int, high: int) -> list[tuple[int, Rows]]:
+def random_pages(case: Case, low: int, high: int) -> list[tuple[int, Rows]]:
     generator = random.Random(high)
     targets = [generator.randint(low, high) for _ in range(MAX_SAMPLES)]
     pages = {target: case.reference.page(target) for target in sorted(targets)}
     return [(target, pages[target]) for target in targets]
 
 
-def _after_writes(case: Case, request: Callable[[], Rows], expected: Rows) -> Iterator[Trial]:
+def after_writes(case: Case, request: Callable[[], Rows], expected: Rows) -> Iterator[Trial]:
     while True:
         for shard in case.cluster.shards:
             shard.run("INSERT INTO orders VALUES (0, '2100-01-01', 0, 0, 'open', 'zzz')")

@@ -23,6 +23,13 @@ pub(crate) trait Progress: Sync {
     fn advance(&self, rows: u64);
 }
 
+pub(crate) struct Unwatched;
+
+impl Progress for Unwatched {
+    fn begin(&self, _: &str) {}
+    fn advance(&self, _: u64) {}
+}
+
 struct Auditor<'a> {
     broker: Broker,
     tables: Vec<Inspected>,

@@ -7,13 +7,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::aim::{Aim, Proof};
+use super::positions::Reader;
 use super::prepare::Prepared;
 use super::range::{Found, Range};
 use super::snapshot::Snapshot;
 use super::watch::Watch;
 use super::{Broker, Pace, Request, Running, Sink, Summary};
 use crate::error::fail;
-use crate::plan::{Audience, Inputs, Method, Selection};
+use crate::plan::{Audience, Inputs, Method, Selection, Span};
 use crate::row::Row;
 use crate::shard::{ENDED_BY_ADMINISTRATOR, LOCK_NOT_AVAILABLE, Opening, SNAPSHOT_LOST};
 use crate::sql::{Dialect, Member, Type, Volatility};
@@ -33,7 +34,7 @@ pub(super) struct Run<'a> {
     /// The sink has been told of the columns.
     pub has_begun: AtomicBool,
     pub stale_ms: AtomicU64,
-    pub strategy: parking_lot::Mutex<Strategy>,
+    pub strategy: parking_lot::Mutex<&'static str>,
 }
 
 /// Why an attempt gave no answer. Only after `Failed` may the sink have been given anything.
@@ -85,7 +86,7 @@ impl Broker {
         request.running.enter("running");
         let _timed = Timed(&snapshot, &request.running);
         let proof = self.prove(&aim, prepared, &inputs, &snapshot);
-        let (stale_ms, strategy) = (0.into(), Strategy::Merge.into());
+        let (stale_ms, strategy) = (0.into(), Strategy::Merge.name().into());
         let mut run = Run {
             request,
             prepared,
@@ -185,6 +186,12 @@ impl<'a> Run<'a> {
             members
         };
         self.snapshot.servers.iter().map(asked).collect()
+    }
+
+    /// Nothing if no position index serves these rows.
+    pub async fn positions<'r>(&'r self, span: Option<&'r Span>, audience: &Audience) -> Result<Option<Reader<'r>>> {
+        Reader::open((self.request, &self.prepared.schema, self.snapshot), &self.inputs, span, self.members(audience))
+            .await
     }
 
     /// Runs what the plan's method needs the values of.

@@ -5,18 +5,20 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 
-use super::Broker;
 use super::route::Route;
 use super::schema::Schema;
 use super::snapshot::Snapshot;
+use super::{Broker, Health, Report};
+use crate::audit::Unwatched;
 use crate::plan::{self, Text};
 use crate::settings::keys;
 use crate::shard::{Greeting, Opening, Server, Session};
-use crate::sql::{Dialect, Search};
+use crate::sql::{Dialect, Search, is_index_part};
 use crate::{ErrorKind, Result};
 
 /// More servers than this are counted, and not listed.
 const MOST_LISTED: usize = 8;
+const LARGE_BACKLOG: u64 = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Finding {
@@ -76,6 +78,9 @@ impl Broker {
                 .await?;
         }
         let mut greeting = session.greeting().await?;
+        if greeting.tables.extract_if(.., |table| is_index_part(table)).count() > 0 {
+            self.0.lasting.indexed_servers.lock().insert(server.name.clone());
+        }
         let is_another_shards = |table: &String| {
             self.dialect() == Dialect::Postgres
                 && table.split_once('.').is_some_and(|(schema, _)| server.has_shard_in(schema.trim_matches('"')))
@@ -194,10 +199,39 @@ impl Broker {
             if self.dialect() == Dialect::Postgres { "; outside the search path, write SCHEMA.TABLE" } else { "" };
         let unknown = |table| format!("the settings name a table {table}, which no shard has{hint}");
         findings.extend(unmet.into_iter().map(unknown).map(Finding::Problem));
+        findings.extend(self.check_positions().await);
         // A wrong setting is met again by each view and child of its table.
         let mut seen = HashSet::new();
         findings.retain(|finding| seen.insert(finding.clone()));
         Ok(findings)
+    }
+
+    async fn check_positions(&self) -> Vec<Finding> {
+        let reports = match self.list_positions(&Unwatched).await {
+            Ok(reports) => reports,
+            Err(error) if error.kind() == ErrorKind::Unsupported => return Vec::new(),
+            Err(error) => return vec![Finding::Warning(format!("the position indexes could not be read: {error}"))],
+        };
+        let trouble = |report: &Report| {
+            let what = match &report.health {
+                Health::Untrusted(why) => format!("is not used, because {why}; run riffle positions verify --repair"),
+                Health::Unbuilt => "is not built yet; run riffle positions fold".to_owned(),
+                Health::Trusted if report.pending > LARGE_BACKLOG => {
+                    format!("has {} pending changes, which slow it; run riffle positions fold", report.pending)
+                }
+                Health::Trusted => return None,
+            };
+            Some(Finding::Warning(format!(
+                "the position index of {} ({}) on shard {} {what}",
+                report.table, report.order, report.shard
+            )))
+        };
+        match reports.iter().filter_map(trouble).take(MOST_LISTED).collect::<Vec<_>>() {
+            none if none.is_empty() && !reports.is_empty() => {
+                vec![Finding::Fine(format!("{} position indexes can be trusted", reports.len()))]
+            }
+            troubles => troubles,
+        }
     }
 
     /// Compares the shards' definitions of what the query reads. Strikes from `unmet` the names that apply to it, and raises

@@ -3,13 +3,14 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::positions::{POSITIONS, Reader};
 use super::range::Range;
 use super::rows::{check_fit, choose};
 use super::run::RANDOM_ROWS;
 use super::snapshot::Snapshot;
 use super::{Broker, Pace, PageRequest, Request, sink};
 use crate::page::token::Token;
-use crate::plan::{Coordinator, Fetch, Gap, Gather, Inputs, Method, Rows, Window};
+use crate::plan::{Audience, Coordinator, Fetch, Gap, Gather, Inputs, Method, Rows, Span, Window};
 use crate::row::Batch;
 use crate::sql::{Access, Dialect, Volatility};
 use crate::{Result, Strategy};
@@ -32,7 +33,18 @@ pub(crate) struct Explanation {
     pub statements: Vec<Step>,
     /// A statement that would create the index to seek on.
     pub missing_index: Option<String>,
+    /// Nothing if no position index could serve the query.
+    pub position_index: Option<PositionIndex>,
     pub advice: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PositionIndex {
+    /// Whether one serves its deep pages or its count, on any shard.
+    pub used: bool,
+    /// The command that would create it, unless every shard has it.
+    pub command: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -70,6 +82,11 @@ impl Explanation {
         lines.extend(self.fallback.map(|fallback| format!("Fallback: {fallback}")));
         lines.extend(self.statements.iter().map(|step| format!("On {}, {}: {}", step.runs_on, step.purpose, step.sql)));
         lines.extend(self.missing_index.iter().map(|index| format!("Missing index: {index}")));
+        lines.extend(self.position_index.iter().map(|index| match (index.used, &index.command) {
+            (_, None) => "Position index: used".to_owned(),
+            (true, Some(command)) => format!("Position index: used on some shards; for the others, run {command}"),
+            (false, Some(command)) => format!("Position index: none; to make depth free, run {command}"),
+        }));
         lines.extend(self.advice.iter().map(|advice| format!("Advice: {advice}")));
         lines
     }
@@ -94,6 +111,7 @@ impl Broker {
             strategy: Strategy::Merge.to_string(),
             statements,
             missing_index: None,
+            position_index: None,
             advice,
         };
         found.advice.extend(plan.advice.iter().cloned());
@@ -185,6 +203,18 @@ impl Broker {
                 }
                 Fetch::Leading(rows) => self.explain_rows(request, rows, inputs, window, range, found).await?,
                 Fetch::Scatter(scatter) => {
+                    if self
+                        .explain_positions(
+                            request,
+                            inputs,
+                            (scatter.counted.as_deref(), fragment.audience()),
+                            false,
+                            found,
+                        )
+                        .await?
+                    {
+                        found.strategy = POSITIONS.to_owned();
+                    }
                     let most = self.settings().number(crate::settings::keys::MAX_GATHER_ROWS) + 1;
                     found.add(
                         format!("fetch fragment {number}"),
@@ -199,6 +229,50 @@ impl Broker {
             }
         }
         Ok(())
+    }
+
+    /// Says whether an index is used.
+    async fn explain_positions(
+        &self,
+        request: &Request,
+        inputs: &Inputs,
+        (span, audience): (Option<&Span>, &Audience),
+        needs_order: bool,
+        found: &mut Explanation,
+    ) -> Result<bool> {
+        let Some((span, wanted)) = span.and_then(|span| Some((span, span.wanted(inputs.dialect(), String::new())?)))
+        else {
+            return Ok(false);
+        };
+        let (schema, servers) = (self.prepare(request).await?.schema.clone(), request.route.all());
+        let snapshot =
+            Snapshot::open_each(self, &request.route, &servers, self.opening(request, Pace::Live), |server, own| {
+                schema.at_home(server, own)
+            })
+            .await;
+        let members = schema.servers.iter().map(|server| audience.members(inputs, &server.members)).collect();
+        let served = async {
+            let positions = Reader::open((request, &schema, &snapshot), inputs, Some(span), members).await?;
+            let Some(mut positions) = positions.filter(|found| found.gives_order() || !needs_order) else {
+                return Ok((false, false));
+            };
+            Ok::<_, crate::Error>((!positions.counts().await?.is_empty(), positions.covers_every_shard()))
+        };
+        let (used, is_everywhere) = served.await.unwrap_or_default();
+        let quoted = |text: String| shlex::try_quote(&text).map(std::borrow::Cow::into_owned).unwrap_or_default();
+        let table = match span.table_name() {
+            name if inputs.dialect() == Dialect::Postgres
+                && name.to_string().contains(|char: char| !matches!(char, 'a'..='z' | '0'..='9' | '_' | '.')) =>
+            {
+                Dialect::Postgres.quote_name(name)
+            }
+            name => name.to_string(),
+        };
+        let command =
+            format!("riffle positions create {} --order {}", quoted(table), quoted(wanted.order(inputs.dialect())));
+        found.position_index = Some(PositionIndex { used, command: (!is_everywhere).then_some(command) });
+        snapshot.close().await;
+        Ok(used)
     }
 
     async fn explain_rows(
@@ -230,7 +304,12 @@ impl Broker {
         };
         let strategy = choose(request.strategy, rows, inputs.dialect(), window.offset, shards.len());
         found.strategy = strategy.to_string();
-        if strategy == Strategy::Seek {
+        let is_indexed = self
+            .explain_positions(request, inputs, (rows.ordered.span.as_deref(), &rows.audience), true, found)
+            .await?;
+        if strategy == Strategy::Seek && is_indexed && from.is_none() {
+            found.strategy = POSITIONS.to_owned();
+        } else if strategy == Strategy::Seek {
             found.add("sample keys", rows.is_sharded, reading.fences(from, 1000, 64).text);
         }
         let skipped = if strategy == Strategy::Seek { 0 } else { window.offset };

@@ -8,6 +8,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 
 use super::attempt::Run;
+use super::positions::POSITIONS;
 use super::range::{Found, Range};
 use super::sink::Sink;
 use crate::error::fail;
@@ -143,7 +144,17 @@ impl Run<'_> {
                 Fetch::Scatter(scatter) => {
                     let scattered =
                         gather.scatter(fragment, scatter, &self.inputs, &slices(&gathered), budget.rows_left() + 1);
-                    collector.batches = self.scatter(&scattered, fragment, budget).await?;
+                    let (mut members, mut counts) = (self.members(fragment.audience()), Batch::default());
+                    if let Some(mut positions) = self.positions(scatter.counted.as_deref(), fragment.audience()).await?
+                    {
+                        for (_, rows) in positions.counts().await? {
+                            counts.push_row(fragment.types.iter().map(|_| Cell::Int(rows as i64)));
+                            *self.strategy.lock() = POSITIONS;
+                        }
+                        members = positions.others;
+                    }
+                    collector.batches = self.scatter(&scattered, members, budget).await?;
+                    collector.batches.extend(Some(counts).filter(|counts| !counts.is_empty()));
                 }
             }
             gathered.push(collector.finish(self, fragment)?);
@@ -151,7 +162,12 @@ impl Run<'_> {
         Ok(gathered)
     }
 
-    async fn scatter(&self, scattered: &Scattered, fragment: &Fragment, budget: &Budget<'_>) -> Result<Vec<Batch>> {
+    async fn scatter(
+        &self,
+        scattered: &Scattered,
+        members: Vec<Vec<&Member>>,
+        budget: &Budget<'_>,
+    ) -> Result<Vec<Batch>> {
         let spend = |batch: Batch| std::future::ready(budget.spend(&batch).map(|()| batch));
         let read = |(session, members): (&Session, Vec<&Member>)| {
             let streams: Vec<_> = scattered
@@ -161,7 +177,7 @@ impl Run<'_> {
                 .collect();
             futures::stream::iter(streams).flatten().and_then(spend).try_collect::<Vec<Batch>>()
         };
-        let reads: Vec<_> = self.snapshot.sessions.iter().zip(self.members(fragment.audience())).map(read).collect();
+        let reads: Vec<_> = self.snapshot.sessions.iter().zip(members).map(read).collect();
         Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 

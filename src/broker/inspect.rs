@@ -6,7 +6,7 @@ use super::Broker;
 use super::schema::Schema;
 use super::snapshot::Snapshot;
 use crate::plan::{self, Text};
-use crate::sql::{Listing, Name, Names, Search, Table};
+use crate::sql::{Listing, Name, Names, Search, Table, is_index_part};
 use crate::{ErrorKind, Result};
 
 impl Broker {
@@ -28,7 +28,7 @@ impl Broker {
         }
     }
 
-    async fn schema_of(&self, listed: &str) -> Result<(Name, Schema)> {
+    pub(super) async fn schema_of(&self, listed: &str) -> Result<(Name, Schema)> {
         let (route, text) = (self.plain_route()?, Text::read(self.dialect(), &self.select_all(listed), self.0.limits)?);
         let names = Names { with_foreign_keys: true, ..plan::names(&text) };
         let name = names.tables.iter().max_by_key(|name| name.schema.is_some()).cloned().unwrap_or_default();
@@ -43,7 +43,10 @@ impl Broker {
         let route = self.plain_route()?;
         let snapshot = Snapshot::open(self, &route, &route.all(), self.plain_opening()).await;
         let mut listings = try_join_all(snapshot.sessions.iter().map(|session| session.list(search.clone()))).await?;
-        listings.iter_mut().for_each(|listing| listing.schemas.sort());
+        for listing in &mut listings {
+            listing.schemas.sort();
+            listing.tables.retain(|table| !is_index_part(&table.name));
+        }
         Ok(listings)
     }
 

@@ -19,6 +19,7 @@ mod inspect;
 mod page;
 mod planning;
 mod position_cache;
+mod positions;
 mod prepare;
 mod pull;
 mod query;
@@ -38,6 +39,7 @@ mod types;
 mod verbatim;
 mod watch;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,6 +48,7 @@ pub(crate) use explain::Explanation;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 pub use page::Page;
+pub(crate) use positions::{Health, Report, Upkeep};
 pub(crate) use query::{Anchor, Param};
 pub use query::{PageRequest, Query};
 pub(crate) use request::{Pace, Request};
@@ -69,8 +72,14 @@ use crate::{Result, Settings};
 /// A plan is confirmed against the schema for every request. This only lets new statistics change its choices.
 const PLAN_LIFETIME: Duration = Duration::from_secs(300);
 
+/// What a file's few connections take, whatever the queries are.
+const SQLITE_FILE_BYTES: u64 = 512 << 10;
+
 /// About 30 MB.
 const MOST_REMEMBERED_KEYS: u64 = 100_000;
+
+/// For where pages have lain in position indexes.
+const HINT_BYTES: u64 = 8 << 20;
 
 /// Names a cached thing by a hash of all that it depends on.
 type Digest = [u8; 32];
@@ -89,6 +98,7 @@ struct Shared {
     plans: Cache<Digest, Arc<prepare::Prepared>>,
     positions: Cache<Digest, Arc<position_cache::Slot>>,
     shares: Cache<Digest, Arc<Shares>>,
+    hints: Cache<Digest, Arc<positions::Hints>>,
     /// The shard on which each routing key was last seen.
     directory: Cache<Digest, Arc<str>>,
     lasting: Lasting,
@@ -102,6 +112,8 @@ struct Lasting {
     origin: Origin,
     memory: Arc<Budget>,
     running: running::Registry,
+    /// Those that have been seen to have a position index.
+    indexed_servers: Arc<parking_lot::Mutex<HashSet<Arc<str>>>>,
     /// Results that are still being stored after their submitters were answered.
     background: TaskTracker,
 }
@@ -124,8 +136,12 @@ impl Broker {
         let memory = Budget::new(
             (settings.number(keys::MEMORY_MB) << 20) / if fleet.dialect == Dialect::Sqlite { 2 } else { 1 },
         );
-        let (running, background) = Default::default();
-        Ok(Self::of(settings, (fleet, layout), Lasting { lifetime, store, origin, memory, running, background }))
+        let (running, indexed_servers, background) = Default::default();
+        Ok(Self::of(
+            settings,
+            (fleet, layout),
+            Lasting { lifetime, store, origin, memory, running, indexed_servers, background },
+        ))
     }
 
     /// A broker with other settings, and this one's store. Requests that this one is running go on as they were.
@@ -155,6 +171,7 @@ impl Broker {
             plans: cache(plan_bytes / 4 * 3, prepare::Prepared::size_bytes).time_to_live(PLAN_LIFETIME).build(),
             positions: cache(position_bytes / 8 * 7, position_cache::Slot::size_bytes).build(),
             shares: cache(position_bytes / 8, Shares::size_bytes).build(),
+            hints: cache(HINT_BYTES, positions::Hints::size_bytes).build(),
             directory: Cache::new(MOST_REMEMBERED_KEYS),
             lasting,
         }))
@@ -171,7 +188,8 @@ impl Broker {
     /// SQLite has one heap for the whole process, so only a program that is Riffle alone should call this.
     pub(crate) fn limit_sqlite_heap(&self) {
         if self.dialect() == Dialect::Sqlite {
-            crate::shard::limit_sqlite_heap(self.memory().most_bytes());
+            let files = self.servers().map_or(0, |servers| servers.len() as u64);
+            crate::shard::limit_sqlite_heap(self.memory().most_bytes() + files * SQLITE_FILE_BYTES);
         }
     }
 

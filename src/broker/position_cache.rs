@@ -10,6 +10,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::Instant;
 
 use super::attempt::Run;
+use super::positions::Hints;
 use super::{Digest, digest};
 use crate::Result;
 use crate::page::{Fences, Shares};
@@ -113,6 +114,14 @@ impl Run<'_> {
 
     pub fn cache_shares(&self, is_reversed: bool, shares: Shares) {
         self.snapshot.broker.0.shares.insert(self.cache_key(is_reversed), Arc::new(shares));
+    }
+
+    pub fn cached_hints(&self, is_reversed: bool) -> Hints {
+        self.snapshot.broker.0.hints.get(&self.cache_key(is_reversed)).map(Arc::unwrap_or_clone).unwrap_or_default()
+    }
+
+    pub fn cache_hints(&self, is_reversed: bool, hints: Hints) {
+        self.snapshot.broker.0.hints.insert(self.cache_key(is_reversed), Arc::new(hints));
     }
 
     /// Notes which snapshot the additions came from, and how stale the rest was.

@@ -157,6 +157,7 @@ impl Broker {
             rows: 0.into(),
             cancelled: Default::default(),
             slowest: Default::default(),
+            avoids_positions: false.into(),
         });
         Ok(Request {
             tag: tag(dialect, &running, &text.comments).into(),

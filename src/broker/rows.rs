@@ -5,11 +5,14 @@ use futures::future::try_join_all;
 use super::Sink;
 use super::attempt::Run;
 use super::position_cache::{Entry, Hit};
+use super::positions::{POSITIONS, Reader};
 use super::range::{Found, Range, total_within};
 use super::source::Shards;
 use crate::error::fail;
 use crate::page::token::{Position, Token};
-use crate::page::{Cut, Fences, Merge, Picked, Shares, Source, Start, Ties, Walk, approach, lookup_twice, seek};
+use crate::page::{
+    Cut, Fences, Merge, Picked, Pivots, Shares, Source, Start, Ties, Walk, approach, lookup_twice, seek,
+};
 use crate::plan::{Inputs, Rows, Window};
 use crate::row::Batch;
 use crate::settings::keys;
@@ -85,9 +88,13 @@ impl Run<'_> {
         }
         let is_by_key = matches!(range.from, Token::Row(_));
         let is_deep = !is_by_key && self.strategy_for(rows, range.skip.saturating_add(window.offset)) == Strategy::Seek;
-        let mut hit = self.look_up(may_share && (needs_total || is_deep)).await?;
+        let mut positions =
+            self.positions(rows.ordered.span.as_deref().filter(|_| needs_total || is_deep), &rows.audience).await?;
+        let is_indexed =
+            positions.as_ref().is_some_and(|found| found.covers_every_shard() && (found.gives_order() || !is_deep));
+        let mut hit = self.look_up(may_share && (needs_total || is_deep) && !is_indexed).await?;
         if needs_total {
-            self.count(rows, &mut hit.entry).await?;
+            self.count(rows, &mut hit.entry, positions.as_mut()).await?;
         }
         let whole_total: Option<u64> = hit.entry.counts.iter().copied().sum();
         let total = whole_total.map(|total| total_within(window, total));
@@ -160,7 +167,10 @@ impl Run<'_> {
         let is_whole = read.rows.is_none() && read.skip == 0 && read.from.is_none();
         let reading = rows.reading(&inputs, &sink.selection(rows.output_types.len()), read.is_reversed, is_whole);
         let source = Shards::new(self, rows, reading, rows.ordered.unique || is_whole, read.is_reversed);
-        let start = self.locate(rows, &source, (&read, range.is_inclusive), may_share, &mut hit).await?;
+        let start = match self.jump(rows, &source, &read, positions).await? {
+            Some(start) => start,
+            None => self.locate(rows, &source, (&read, range.is_inclusive), may_share, &mut hit).await?,
+        };
         let merge = Merge::new(&source, start, read.rows.map(|rows| rows.saturating_add(read.peeks.into())));
         self.write_back(hit).await?;
         let met = self.deliver(rows, &source, merge, &read, sink).await?;
@@ -194,15 +204,68 @@ impl Run<'_> {
         choose(self.request.strategy, rows, self.inputs.dialect(), skip, readers)
     }
 
-    async fn count(&self, rows: &Rows, entry: &mut Entry) -> Result<()> {
+    async fn count(&self, rows: &Rows, entry: &mut Entry, positions: Option<&mut Reader<'_>>) -> Result<()> {
         let source = Shards::new(self, rows, rows.reading(&self.inputs, &Vec::new(), false, true), true, false);
         let source = &source;
+        if let Some(positions) = positions {
+            let indexed = positions.counts().await?;
+            let walk = |(session, members): (usize, &Vec<_>)| source.count_among(session, members, None, None);
+            let mut counts = try_join_all(positions.others.iter().enumerate().map(walk).collect::<Vec<_>>()).await?;
+            indexed.into_iter().for_each(|(session, rows)| counts[session] += rows);
+            entry.counts = counts.into_iter().map(Some).collect();
+        }
         let missing = entry.counts.iter_mut().enumerate().filter(|(_, count)| count.is_none());
         try_join_all(
             missing.map(async |(shard, count)| source.count(shard, None, None).await.map(|found| *count = Some(found))),
         )
         .await?;
         Ok(())
+    }
+
+    /// Nothing if no position index helps.
+    async fn jump(
+        &self,
+        rows: &Rows,
+        source: &Shards<'_>,
+        read: &Read<'_>,
+        positions: Option<Reader<'_>>,
+    ) -> Result<Option<Start>> {
+        let is_deep = read.from.is_none()
+            && (read.rows != Some(0) || read.peeks)
+            && self.strategy_for(rows, read.skip) == Strategy::Seek;
+        let Some(mut positions) = positions.filter(|_| is_deep) else { return Ok(None) };
+        let mut hints = self.cached_hints(read.is_reversed);
+        let found = positions.jump(source, read.skip, rows.audience.is_logical(), &mut hints).await?;
+        self.cache_hints(read.is_reversed, hints);
+        let Some((start, is_near)) = found else { return Ok(None) };
+        *self.strategy.lock() = POSITIONS;
+        let (mut fences, walk) = (
+            Fences::new(start.from.len()).into(),
+            if rows.access == Access::Sorted { Walk::Once } else { Walk::Coarse },
+        );
+        Ok(Some(match is_near {
+            true => start,
+            false if rows.audience.is_logical() => {
+                self.approach(rows, source, (start, read), &mut Pivots::default()).await?
+            }
+            false => seek(source, start, walk, &mut fences, &mut Shares::default()).await?,
+        }))
+    }
+
+    async fn approach(
+        &self,
+        rows: &Rows,
+        source: &Shards<'_>,
+        (start, read): (Start, &Read<'_>),
+        pivots: &mut Pivots,
+    ) -> Result<Start> {
+        let needs_ceiling = !self.inputs.engine.execution().merges_branches || rows.access == Access::Sorted;
+        let bounded = read.rows.filter(|_| needs_ceiling).map(|rows| rows.saturating_add(1));
+        let mut fences = Fences::new(start.from.len()).into();
+        match approach(source, start, bounded, pivots).await? {
+            (start, true) => Ok(start),
+            (start, false) => seek(source, start, Walk::Once, &mut fences, &mut Shares::default()).await,
+        }
     }
 
     /// Gets as near to the read's first row as the strategy can.
@@ -225,7 +288,7 @@ impl Run<'_> {
             None => vec![None; shard_count],
         };
         let (start, strategy) = (Start::new(from, read.skip), self.strategy_for(rows, read.skip));
-        *self.strategy.lock() = strategy;
+        *self.strategy.lock() = strategy.name();
         let walk = match rows.access {
             Access::Sorted => Walk::Once,
             _ if read.from.is_some() => Walk::Coarse,
@@ -238,21 +301,13 @@ impl Run<'_> {
             _ if read.rows == Some(0) && !read.peeks => Ok(start),
             Strategy::LookupTwice => lookup_twice(source, start).await,
             Strategy::Seek if rows.audience.is_logical() => {
-                let needs_ceiling = !self.inputs.engine.execution().merges_branches || rows.access == Access::Sorted;
                 let is_remembered = may_share && read.from.is_none();
                 let mut shares = if is_remembered { self.cached_shares(read.is_reversed) } else { Shares::default() };
-                let bounded = read.rows.filter(|_| needs_ceiling).map(|rows| rows.saturating_add(1));
-                let approached = approach(source, start, bounded, &mut shares.pivots).await?;
+                let start = self.approach(rows, source, (start, read), &mut shares.pivots).await?;
                 if is_remembered {
                     self.cache_shares(read.is_reversed, shares);
                 }
-                match approached {
-                    (start, true) => Ok(start),
-                    (start, false) => {
-                        seek(source, start, Walk::Once, &mut Fences::new(shard_count).into(), &mut Shares::default())
-                            .await
-                    }
-                }
+                Ok(start)
             }
             Strategy::Seek if read.from.is_some() => {
                 seek(source, start, walk, &mut Fences::new(shard_count).into(), &mut Shares::default()).await

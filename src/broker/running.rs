@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -27,6 +27,8 @@ pub(crate) struct Running {
     pub state: Mutex<&'static str>,
     pub rows: AtomicU64,
     pub cancelled: CancellationToken,
+    /// A position index has failed it.
+    pub(super) avoids_positions: AtomicBool,
     /// The server that has worked longest for it.
     pub(super) slowest: Mutex<(Duration, Arc<str>)>,
 }

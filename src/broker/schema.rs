@@ -39,6 +39,7 @@ pub(super) struct OnServer {
     pub whole: Arc<Watch>,
     /// By a logical shard's name, for requests that read only that one.
     pub narrow: Mutex<HashMap<Arc<str>, Arc<Watch>>>,
+    pub positions: super::positions::Discoveries,
 }
 
 impl Schema {
@@ -248,6 +249,7 @@ async fn read(at: usize, surveyor: &Surveyor<'_>, names: &Names) -> Result<(OnSe
                 confirmed: None.into(),
             }),
             narrow: Mutex::default(),
+            positions: Default::default(),
         },
         sightings,
     ))

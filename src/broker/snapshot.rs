@@ -8,7 +8,9 @@ use futures::future::{BoxFuture, join_all};
 
 use super::Broker;
 use super::route::Route;
+use crate::row::Batch;
 use crate::shard::{Endpoint, Opening, Session};
+use crate::sql::Statement;
 
 pub(super) struct Snapshot<'a> {
     pub broker: &'a Broker,
@@ -98,6 +100,20 @@ impl<'a> Snapshot<'a> {
                 return outcome;
             }
         }
+    }
+
+    pub fn is_on_replica(&self, session: usize) -> bool {
+        !Arc::ptr_eq(&self.places[session].0, &self.route.servers[self.servers[session]].primary)
+    }
+
+    /// Nothing if the primary of that session's replica does not answer.
+    pub async fn ask_primary(&self, session: usize, statement: Statement) -> Option<Batch> {
+        let primary = Some(&self.route.servers[self.servers[session]].primary).filter(|primary| !primary.is_down())?;
+        let opening = Opening { timeout: self.opening.timeout, ..Opening::default() };
+        Session::open(primary.side_permit(self.route.login.as_ref()).await, Arc::new(opening))
+            .fetch(statement)
+            .await
+            .ok()
     }
 
     /// The most statements that any one shard ran, and the rows that all of them sent.

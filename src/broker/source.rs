@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 
 use super::attempt::Run;
@@ -58,6 +59,34 @@ impl<'a> Shards<'a> {
         Start::new(start.from, 0)
     }
 
+    pub fn is_reversed(&self) -> bool {
+        self.is_reversed
+    }
+
+    /// The rows of some of a session's shards between two gaps, neither of which is among ties. It is queued at once.
+    pub fn count_among(
+        &self,
+        session: usize,
+        members: &[&Member],
+        from: Option<&Cut>,
+        to: Option<&Cut>,
+    ) -> impl Future<Output = Result<u64>> + use<> {
+        let count = || {
+            self.snapshot.sessions[session]
+                .fetch_ahead(self.reading.of(members, None).count(from.map(gap), to.map(gap)))
+        };
+        let counts = OptionFuture::from((!members.is_empty()).then(count));
+        async {
+            Ok(counts
+                .await
+                .transpose()?
+                .iter()
+                .flat_map(Batch::rows)
+                .filter_map(|row| row.get(0).integer())
+                .sum::<i64>() as u64)
+        }
+    }
+
     /// Nothing if none of the server's shards is asked.
     fn statement(&self, shard: usize, write: impl FnOnce(&Reading<'_>) -> Statement) -> Option<Statement> {
         let (members, ceiling) = (&self.members[self.session_index(shard)], self.ceiling.lock().clone());
@@ -70,7 +99,7 @@ impl<'a> Shards<'a> {
     }
 
     /// Ties between shards are settled by their order, so reading backwards reverses that too.
-    fn session_index(&self, shard: usize) -> usize {
+    pub fn session_index(&self, shard: usize) -> usize {
         if self.is_reversed { self.snapshot.sessions.len() - 1 - shard } else { shard }
     }
 

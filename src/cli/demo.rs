@@ -1,15 +1,18 @@
 //! `riffle demo`: a small shop on four SQLite shards.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::Args;
 
 use super::output::print;
+use super::progress::Spinner;
 use super::{DEFAULT_ADDRESS, serve, start_logging};
-use crate::{ErrorKind, Result, Settings};
+use crate::{Broker, ErrorKind, Result, Settings};
 
 const SHARDS: u32 = 4;
 const ORDERS: u32 = 1_000_000;
+const WRITE_PAUSE: Duration = Duration::from_millis(5);
 
 const LAYOUT: [(&str, &str); 3] = [
     ("riffle.table.customers.shardKey", "id"),
@@ -25,6 +28,9 @@ pub(super) struct Demo {
     /// Where to keep the shards. Those already there are used as they are. Without it, they are deleted at the end
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
+    /// Keep adding and removing orders, at every depth
+    #[arg(long)]
+    write: bool,
 }
 
 impl Demo {
@@ -42,7 +48,8 @@ impl Demo {
         let missing = (0..).zip(paths.clone()).filter(|(_, path)| !path.exists());
         let making: Vec<_> =
             missing.map(|(shard, path)| tokio::task::spawn_blocking(move || make_shard(shard, &path))).collect();
-        if !making.is_empty() {
+        let is_new = !making.is_empty();
+        if is_new {
             print(format_args!("Making {SHARDS} SQLite shards with 1,000,000 orders in {}\n", dir.display()));
         }
         for made in making {
@@ -54,6 +61,17 @@ impl Demo {
         }
         LAYOUT.iter().try_for_each(|(key, value)| settings.set(key, value).map(drop))?;
         start_logging(&settings, "warn");
+        if is_new {
+            Broker::new(&settings)
+                .await?
+                .create_positions("orders", "created_at, id", false, &Spinner::start())
+                .await?;
+        }
+        if self.write {
+            std::thread::spawn(move || {
+                keep_writing(&paths).inspect_err(|error| tracing::error!(%error, "the writes have stopped"))
+            });
+        }
         let same = settings.clone();
         serve::serve(&settings, Box::new(move || Ok(same.clone())), &self.listen, None, |url| print(welcome(url))).await
     }
@@ -67,6 +85,20 @@ fn make_shard(shard: u32, path: &Path) -> std::io::Result<()> {
         || rusqlite::Connection::open(draft.path())?.execute_batch(&script.replace(":orders", &ORDERS.to_string()));
     fill().map_err(std::io::Error::other)?;
     draft.persist_noclobber(path)?;
+    Ok(())
+}
+
+/// Each step replaces one order with one for the same customer, at another time.
+fn keep_writing(paths: &[PathBuf]) -> rusqlite::Result<()> {
+    let shards = paths.iter().map(rusqlite::Connection::open).collect::<rusqlite::Result<Vec<_>>>()?;
+    for shard in shards.iter().cycle() {
+        shard.execute(
+            "REPLACE INTO orders SELECT id, datetime(1704067200 + ?2 * 60, 'unixepoch'), customer_id, product_id, 'new', total \
+             FROM orders WHERE id >= ?1 ORDER BY id LIMIT 1",
+            [(); 2].map(|()| rand::random_range(0..ORDERS)),
+        )?;
+        std::thread::sleep(WRITE_PAUSE);
+    }
     Ok(())
 }
 

@@ -37,3 +37,4 @@ WHERE (1 + noise % 20000) % :shards = :shard AND products.id = 1 + noise / 20011
 CREATE INDEX orders_created_at ON orders (created_at);
 CREATE INDEX orders_customer_id ON orders (customer_id);
 COMMIT;
+PRAGMA journal_mode = WAL;

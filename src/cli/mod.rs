@@ -4,6 +4,7 @@ mod check;
 mod demo;
 mod init;
 mod output;
+mod positions;
 mod progress;
 mod query;
 mod serve;
@@ -66,6 +67,11 @@ enum Command {
     /// Check that the shards answer and agree, and that a query has an index to seek on
     #[command(after_help = "Example:\n  riffle check --config riffle.properties 'SELECT * FROM orders ORDER BY total'")]
     Check(check::Check),
+    /// Keep counts on the shards, so that any page and its total cost about as much as the first page
+    #[command(
+        after_help = "Example:\n  riffle positions create orders --order 'created_at, id' --config riffle.properties"
+    )]
+    Positions(positions::Positions),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(riffle completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -155,6 +161,7 @@ pub fn main() -> ExitCode {
             Command::Proxy(proxy) => proxy.run().await,
             Command::Query(query) => query.run().await,
             Command::Check(check) => check.run().await,
+            Command::Positions(positions) => positions.run().await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "riffle", &mut script);

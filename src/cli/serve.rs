@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::{DEFAULT_ADDRESS, SettingsArgs, ShardArgs, start_logging};
 use crate::access::Users;
-use crate::broker::Finding;
+use crate::broker::{Finding, Upkeep};
 use crate::http::{self, Front};
 use crate::listen::{Listener, Shutdown, Signals};
 use crate::reload::{Live, Loader};
@@ -87,6 +87,8 @@ pub(super) async fn serve(
     let front = Front::new(live.clone(), shutdown.clone());
     announce(&format!("{}://{}", front.scheme(), listener.address));
     tokio::spawn(front.serve(listener, http::routes(live.clone())));
+    let tended = live.clone();
+    tokio::spawn(Upkeep::run(move || tended.broker()));
     // A shard that is down must not keep the others' tenants waiting, so this only warns.
     let greeter = live.broker();
     tokio::spawn(async move {

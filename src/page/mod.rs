@@ -12,6 +12,7 @@ mod approach;
 mod fences;
 mod leap;
 mod lookup_twice;
+mod marks;
 mod merge;
 mod rank;
 mod seek;
@@ -28,6 +29,7 @@ pub(crate) use approach::{Pivots, United, approach};
 use async_trait::async_trait;
 pub(crate) use fences::Fences;
 pub(crate) use lookup_twice::lookup_twice;
+pub(crate) use marks::{Ask, BLOCK_MARKS, BLOCK_ROWS, Bracket, Guesses, MARK_ROWS, Mark, Marked, Marks, Spot, bracket};
 pub(crate) use merge::{Merge, Picked};
 pub(crate) use seek::{Walk, seek};
 pub(crate) use shares::Shares;
@@ -40,7 +42,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Strategy {
-    /// `Merge` near the start, and `Seek` beyond it.
+    /// `Merge` near the start. Beyond it, a position index if the shards have one, and otherwise `Seek`.
     #[default]
     Auto,
     /// Streams the skipped rows from every shard and discards them.
@@ -152,7 +154,7 @@ impl Start {
     }
 
     /// A start that reads no shard.
-    fn past_the_end() -> Self {
+    pub fn past_the_end() -> Self {
         Self::new(Vec::new(), 0)
     }
 }

@@ -54,8 +54,8 @@ pub(crate) use layout::{Layout, Numbered, Place};
 pub(crate) use pipeline::plan;
 pub(crate) use planned::{Attempt, Method, Plan};
 pub(crate) use print::{
-    Audience, Coordinator, Fetch, Fragment, Gap, Gather, Inputs, Reading, Routing, RoutingKey, Rows, Scalar, Scattered,
-    Selection, Verbatim,
+    Audience, Coordinator, Fetch, Fit, Fragment, Gap, Gather, Inputs, Reading, Routing, RoutingKey, Rows, Scalar,
+    Scattered, Selection, Span, Tallied, Tally, Verbatim,
 };
 pub(crate) use text::{Limits, Text, names_the_clock};
 pub(crate) use tree::{Lead, Matches, SHARD_COLUMN, Window, class_of};

@@ -64,6 +64,7 @@ keys! {
         MAX_GATHER_BYTES "riffle.query.maxGatherBytes", Count, "536870912", "The most bytes gathered on one shard for a query.";
         TRUST_FOREIGN_KEYS "riffle.query.trustForeignKeys", Flag, "true", "Count rows and find offsets without the joins that follow PostgreSQL's foreign keys. Turn it off if replication or a loader can leave orphans.";
         MAX_CONCURRENT "riffle.query.maxConcurrent", Count, "256", "The most queries running or waiting for a connection. One more gets status 429.";
+        FOLD_POSITIONS "riffle.positions.fold", Flag, "true", "A serving broker folds the changes of position indexes, where its role may. This is its only write.";
         MEMORY_MB "riffle.memory.maxMB", Count, "1024", "One budget for all queries' plans, gathered rows and unsent replies, and for SQLite's heap. Queries wait for it.";
         STALL_TIMEOUT "riffle.listen.stallTimeout", Duration, "30s", "How long a client may leave a reply or a stream of rows unread before it is cut off.";
         TIMEOUT "riffle.query.timeout", Duration, "2m", "The deadline of a live query, unless its `timeoutMs` gives another.";

@@ -6,6 +6,7 @@ mod health;
 mod mysql;
 mod pinot;
 mod pool;
+mod positions;
 mod postgres;
 mod replica;
 mod server;
@@ -20,6 +21,7 @@ use async_trait::async_trait;
 pub(crate) use fleet::{Fleet, Lifetime};
 use futures::future::BoxFuture;
 pub(crate) use pool::user_share;
+pub(crate) use positions::{Blueprint, PositionSql, Writer, position_sql};
 pub(crate) use server::{Endpoint, Login, Server};
 use session::Outlet;
 pub(crate) use session::Session;
@@ -102,6 +104,11 @@ struct Position {
 #[async_trait]
 trait Engine: Send + Sync {
     async fn connect(&self) -> Result<Box<dyn Connection>>;
+
+    /// Only position indexes are ever written.
+    async fn writer(&self) -> Result<Box<dyn Writer>> {
+        Err(crate::ErrorKind::NotReadOnly.error("this engine is only read"))
+    }
 
     /// Whether a statement can be sent before the last one has been answered.
     fn pipelines(&self) -> bool {

@@ -197,6 +197,12 @@ impl Endpoint {
         self.pool(login, 0).permit(user).await
     }
 
+    /// A connection outside the pools, with the role of the URL.
+    pub async fn writer(&self) -> Result<Box<dyn super::Writer>> {
+        let late = |_| crate::ErrorKind::Unavailable.error("it took no connection in time");
+        tokio::time::timeout(self.site.health.connect_timeout, self.engine.writer()).await.map_err(late)?
+    }
+
     /// A connection for one short statement, while the request's own are busy streaming.
     pub async fn side_permit(&self, login: Option<&Login>) -> Permit {
         self.pool(login, 1).permit(None).await

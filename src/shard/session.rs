@@ -124,6 +124,11 @@ impl Session {
         self.stamp.clone().await
     }
 
+    /// Counts a trip whose statements were all fetched ahead.
+    pub fn count_flight(&self) {
+        self.state.trips.fetch_add(self.state.pipelines.into(), Relaxed);
+    }
+
     /// The statements sent so far, and the rows that they returned.
     pub fn traffic(&self) -> (u64, u64) {
         (self.state.trips.load(Relaxed), self.state.rows.load(Relaxed))
@@ -174,6 +179,13 @@ impl Session {
             rows.await.map_err(|error| state.blame(error))
         }
         .boxed()
+    }
+
+    /// For a look at the catalog, which is no part of a request's traffic.
+    pub async fn look_up(&self, statement: Statement) -> Result<Batch> {
+        let rows = self.fetch_ahead(statement);
+        self.state.trips.fetch_sub((!self.state.pipelines).into(), Relaxed);
+        rows.await
     }
 
     pub async fn describe(&self, statement: Statement, declared: Vec<u32>) -> Result<Description> {

@@ -3,6 +3,7 @@
 mod catalog;
 mod lex;
 mod members;
+mod positions;
 
 pub(crate) use catalog::{
     Catalog, ForeignKey, Function, Guard, Hook, Identity, Name, Names, Policy, Table, TableColumn, TableKind,
@@ -11,6 +12,8 @@ pub(crate) use catalog::{
 
 pub(crate) use lex::{Lexeme, lex};
 pub(crate) use members::{Listing, Member, Members, Scope, Search};
+
+pub(crate) use positions::{IndexDefinition, IndexKey, IndexName, POSITIONS_FORMAT, is_index_part, table_stem};
 
 use crate::row::{Column, Compare, Value};
 

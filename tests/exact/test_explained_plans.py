@@ -21,8 +21,7 @@ FALLBACKS = [
     (
         "mysql",
         "plain",
-        """SELECT concat(status, monthname(placed)), count(*) FROM orders GROUP BY status, monthname(placed)
-            ORDER BY 1, 2""",
+        "SELECT concat(max(status), max(monthname(placed))) FROM orders",
     ),
     (
         "postgres",

@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,8 @@ from harness import Postgres, Riffle, rows, wait_until
 from harness.mariadb import LoggingMariaDb
 from harness.metrics import metric
 from harness.postgres import Standby
+
+from .events import positions
 
 COUNT = "SELECT count(*) FROM orders"
 LIMIT_S = 1
@@ -108,3 +111,21 @@ def test_a_server_that_is_no_copy_is_named_and_never_read(pair):
         with serve(primary, url) as broker:
             wait_until(lambda: "it is not a copy of the shard" in broker.log(), "the warning")
             assert rows(broker.client.sql(COUNT)) == expected
+
+
+def test_a_replica_uses_a_position_index_only_while_it_is_sealed(pair, client):
+    east = pair[0].database("east")
+    for name in ("east", "west"):
+        pair[0].database(name).run("CREATE TABLE visits (id int PRIMARY KEY)")
+    east.run(f"INSERT INTO visits VALUES {', '.join(f'({key})' for key in range(500))}")
+    positions(SimpleNamespace(urls=[east.url]), "create", "visits", "--order", "id")
+    east.run("DELETE FROM visits WHERE id < 100")
+    positions(SimpleNamespace(urls=[east.url]), "fold")
+
+    def counted():
+        reply = client.sql("SELECT count(*) FROM visits")
+        return rows(reply), reply["plan"]["strategy"], reply["staleMs"] > 0
+
+    wait_until(lambda: counted() == ([[400]], "positions", True), "the replica's index to serve")
+    east.run("TRUNCATE visits")
+    wait_until(lambda: counted() == ([[0]], "merge", True), "the replica to be walked")

@@ -92,7 +92,7 @@ def test_a_paginators_count_needs_no_gather(lab, desk, declared, sql):
 
 def test_references_let_a_join_jump(lab, desk):
     client, sql = lab.bare_client(desk.urls, TIGHT | REFERENCES), f"SELECT t.id, m.name {WITH_TEAM} {BY_TIME}"
-    page = client.page(sql, offset=2500, numRows=10, withTotal=True)
+    page = client.page(sql, offset=2500, numRows=10, withTotal=True, strategy="seek")
     expected = desk.expected(sql).rows
     assert (rows(page), page["totalRows"]) == (expected[2500:2510], len(expected))
     assert page["plan"]["rowsFetched"] < 1000

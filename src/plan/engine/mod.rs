@@ -42,6 +42,9 @@ pub trait Engine: Sync + std::fmt::Debug {
     /// A sort key as it is compared with one that came from a shard.
     fn compared_key(&self, key: &Sql, ty: &Type) -> Sql;
 
+    /// Tests a value against the few rows of a query, in a form that seeks on an index of the value.
+    fn among_rows(&self, value: Sql, query: Sql) -> Sql;
+
     /// A value that came from a column of this type, to compare with that column.
     fn typed(&self, cell: Cell<'_>, ty: &Type) -> Sql;
 

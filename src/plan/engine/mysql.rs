@@ -173,6 +173,10 @@ impl Engine for MySql {
         if ty.direct { key.clone() } else { sql!("({} + 0)", key) }
     }
 
+    fn among_rows(&self, value: Sql, query: Sql) -> Sql {
+        sql!("{} IN ({})", value, query)
+    }
+
     fn typed(&self, cell: Cell<'_>, ty: &Type) -> Sql {
         let needs_cast = ty.column.kind == Kind::BigDecimal
             || (ty.collation.is_none() && ty.column.kind == Kind::String && ty.cast != "DATE");

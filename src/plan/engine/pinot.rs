@@ -1,6 +1,7 @@
 //! Apache Pinot, which is always the only shard. No tree is ever made for it, so most of this goes unread.
 
 use super::*;
+use crate::plan::template::sql;
 use crate::sql::Bound;
 
 const GRAMMAR: Grammar = Grammar { lowercases_names: false, no_limit: NoLimit::Huge, ..postgres::GRAMMAR };
@@ -54,6 +55,10 @@ impl Engine for Pinot {
 
     fn compared_key(&self, key: &Sql, _: &Type) -> Sql {
         key.clone()
+    }
+
+    fn among_rows(&self, value: Sql, query: Sql) -> Sql {
+        sql!("{} IN ({})", value, query)
     }
 
     fn typed(&self, cell: Cell<'_>, _: &Type) -> Sql {

@@ -137,6 +137,10 @@ impl Engine for Postgres {
         key.clone()
     }
 
+    fn among_rows(&self, value: Sql, query: Sql) -> Sql {
+        sql!("{} = ANY (ARRAY({}))", value, query)
+    }
+
     fn typed(&self, cell: Cell<'_>, ty: &Type) -> Sql {
         sql!("CAST({} AS {})", Sql::value(Bound::Value(cell.to_value())), ty.cast)
     }

@@ -112,6 +112,10 @@ impl Engine for Sqlite {
         key.clone()
     }
 
+    fn among_rows(&self, value: Sql, query: Sql) -> Sql {
+        sql!("{} IN ({})", value, query)
+    }
+
     fn typed(&self, cell: Cell<'_>, _: &Type) -> Sql {
         Sql::value(Bound::Value(cell.to_value()))
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::ordered::printed;
-use super::{Audience, Inputs, Printer, Rows, select_list};
+use super::{Audience, Inputs, Printer, Rows, Span, select_list};
 use crate::plan::context::Context;
 use crate::plan::template::{Sql, sql};
 use crate::plan::tree::{self, Amounts, Delivery, Expr, Role};
@@ -45,6 +45,8 @@ pub struct Scatter {
     /// Each column must be among the values of an earlier fragment's column.
     pub(super) reductions: Vec<(Sql, (usize, usize))>,
     pub(super) grouping: Sql,
+    /// If each column is just the number of these rows.
+    pub counted: Option<Box<Span>>,
 }
 
 impl Fragment {
@@ -61,6 +63,9 @@ impl Fragment {
                 let filter = select.filter.as_ref().map_or_else(|| sql!("1 = 1"), |filter| printed(context, filter));
                 Fetch::Scatter(Scatter {
                     audience: Audience::of(context, select),
+                    counted: (*role == Role::Totals && reductions.is_empty())
+                        .then(|| Span::of_count(context, select).map(Box::new))
+                        .flatten(),
                     columns: select_list(select.outputs.iter().map(|output| bare(&output.expr))),
                     shapes: select_list(shapes.iter().map(bare)),
                     rest: sql!("{} WHERE {}", from, filter),

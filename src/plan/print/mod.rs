@@ -2,6 +2,7 @@
 
 mod audience;
 mod coercion;
+mod comparison;
 mod coordinator;
 mod expr;
 mod fragment;
@@ -13,7 +14,9 @@ mod probe;
 mod query;
 mod routing;
 mod rows;
+mod span;
 mod supply;
+mod tally;
 mod united;
 mod verbatim;
 
@@ -26,6 +29,8 @@ pub use inputs::{Inputs, Scalar};
 pub use predicate::Gap;
 pub use routing::{Routing, RoutingKey};
 pub use rows::{Reading, Rows};
+pub use span::{Fit, Span};
+pub use tally::{Tallied, Tally};
 pub use verbatim::{Shadow, Verbatim};
 
 use super::context::Context;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Printer, column, order_list, select_list};
+use super::{Printer, Span, column, order_list, select_list};
 use crate::plan::context::Context;
 use crate::plan::properties::is_constant;
 use crate::plan::template::{Sql, sql};
@@ -24,6 +24,8 @@ pub struct Ordered {
     pub wanted_index: Option<String>,
     /// The engine could give a key another value in a condition than in a sort, unless the keys are stored first.
     pub has_fickle_keys: bool,
+    /// Nothing if no position index could count its rows.
+    pub span: Option<Box<Span>>,
 }
 
 pub(super) fn printed(context: &Context<'_>, expr: &Expr) -> Sql {
@@ -44,6 +46,7 @@ impl Ordered {
             grouping: Printer::print(context, |printer| _ = printer.grouping(select)),
             wanted_index: paged.unique.then(|| wanted_index(context, paged)).flatten(),
             has_fickle_keys: paged.has_fickle_keys,
+            span: Span::of_page(context, paged).map(Box::new),
         }
     }
 
@@ -80,6 +83,7 @@ impl Ordered {
             grouping: Sql::default(),
             wanted_index: None,
             has_fickle_keys: false,
+            span: None,
         }
     }
 

@@ -4,8 +4,12 @@ use crate::plan::context::{Context, Reach};
 use crate::plan::tree::*;
 
 impl Context<'_> {
-    /// The FROM clause for a statement that reads only `read`, if it can do with fewer joins.
     pub(super) fn eliminate_joins(&mut self, select: &Select, read: &[Expr]) -> Option<Vec<Chain>> {
+        self.without_idle_joins(select, read).inspect(|_| self.fire("join elimination"))
+    }
+
+    /// The FROM clause for a statement that reads only `read`, if it can do with fewer joins.
+    pub fn without_idle_joins(&self, select: &Select, read: &[Expr]) -> Option<Vec<Chain>> {
         let [whole] = &select.from[..] else { return None };
         if whole.joins.iter().any(|join| matches!(join.keeps(), Keeps::Right | Keeps::Both)) {
             return None;
@@ -27,10 +31,7 @@ impl Context<'_> {
                 chain.joins.insert(at, join);
             }
         }
-        (chain.joins.len() < whole.joins.len()).then(|| {
-            self.fire("join elimination");
-            vec![chain]
-        })
+        (chain.joins.len() < whole.joins.len()).then(|| vec![chain])
     }
 
     fn follows_foreign_key(&self, term: &Expr, target: &Leaf) -> bool {

@@ -10,7 +10,7 @@ use super::{Link, failure};
 use crate::error::fail;
 use crate::row::Batch;
 use crate::settings::keys;
-use crate::shard::{Connection, Engine, Login, address};
+use crate::shard::{Connection, Engine, Login, Writer, address};
 use crate::tls;
 use crate::{ErrorKind, Result, Settings};
 
@@ -100,6 +100,16 @@ impl Engine for MySql {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(self.link().await?))
+    }
+
+    async fn writer(&self) -> Result<Box<dyn Writer>> {
+        Ok(Box::new(self.link().await?))
+    }
+}
+
+impl MySql {
+    async fn link(&self) -> Result<Link> {
         let mut opts = self.opts.clone();
         let conn = match Conn::new(opts.clone()).await {
             Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.may_skip_tls => {
@@ -130,6 +140,6 @@ impl Engine for MySql {
             .await?;
         let limit_ms = found.iter().flat_map(Batch::rows).find_map(|row| row.get(0).integer()).filter(|ms| *ms > 0);
         link.own_timeout = limit_ms.map(|ms| Duration::from_millis(ms.unsigned_abs()));
-        Ok(Box::new(link))
+        Ok(link)
     }
 }

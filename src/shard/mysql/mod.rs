@@ -4,6 +4,7 @@ mod catalog;
 mod connect;
 mod members;
 mod position;
+mod positions;
 mod stage;
 mod types;
 
@@ -17,6 +18,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts, Params, Row};
+pub(super) use positions::Positions;
 
 use super::{
     Connection, ENDED_BY_ADMINISTRATOR, Greeting, LOCK_NOT_AVAILABLE, Opening, Outlet, Position, SNAPSHOT_LOST, Stamp,

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Link, WATCH_CLIENT, failure, types};
 use crate::error::fail;
 use crate::settings::keys;
-use crate::shard::{Connection, Engine, Login, address};
+use crate::shard::{Connection, Engine, Login, Writer, address};
 use crate::tls::{self, Verify};
 use crate::{ErrorKind, Result, Settings};
 
@@ -70,13 +70,23 @@ impl Engine for Postgres {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(self.link().await?))
+    }
+
+    async fn writer(&self) -> Result<Box<dyn Writer>> {
+        Ok(Box::new(self.link().await?))
+    }
+}
+
+impl Postgres {
+    async fn link(&self) -> Result<Link> {
         let refused = |error| ErrorKind::Unavailable.error(failure(error));
         let (client, driver) = self.config.connect(self.tls.clone()).await.map_err(refused)?;
         // Statements report a lost connection themselves.
         let driver = AbortOnDropHandle::new(tokio::spawn(async move { driver.await.unwrap_or_default() }));
         // Two statements make one transaction. Versions before 14, and those on Windows, refuse the first.
         let can_watch_client = client.batch_execute(&format!("{WATCH_CLIENT}; SELECT")).await.is_ok();
-        Ok(Box::new(Link {
+        Ok(Link {
             client: Arc::new(client),
             tls: self.tls.clone(),
             known_types: self.known_types.clone(),
@@ -85,6 +95,6 @@ impl Engine for Postgres {
             tag: Arc::default(),
             path: None,
             _driver: driver,
-        }))
+        })
     }
 }

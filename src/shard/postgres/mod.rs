@@ -10,6 +10,7 @@ mod fingerprint;
 mod hooks;
 mod locks;
 mod members;
+mod positions;
 mod types;
 
 use std::fmt::Write;
@@ -21,6 +22,7 @@ use bytes::BytesMut;
 pub(super) use connect::Postgres;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
+pub(super) use positions::Positions;
 use postgres_protocol::escape::escape_literal;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type as PgType, to_sql_checked};
 use tokio_postgres::{Client, RowStream, SimpleQueryMessage};

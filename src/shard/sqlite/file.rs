@@ -80,6 +80,12 @@ impl File {
         Ok((Database::open_with_flags(&self.path, flags).map_err(failure)?, identity))
     }
 
+    pub fn open_to_write(&self) -> Result<Database> {
+        self.identity().into_iter().try_for_each(|identity| self.check_log(identity))?;
+        Database::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)
+            .map_err(failure)
+    }
+
     /// SQLite would apply a replaced file's log to the new one. A log's header holds random salts, which tell it from any other.
     pub fn check_log(&self, identity: Identity) -> Result<()> {
         let mut header = [0; 32];

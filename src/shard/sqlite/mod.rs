@@ -1,8 +1,9 @@
-//! SQLite files, opened read-only.
+//! SQLite files. Queries open them read-only.
 
 mod catalog;
 mod file;
 mod math;
+mod positions;
 mod threads;
 mod types;
 
@@ -13,11 +14,12 @@ use async_trait::async_trait;
 use file::{File, Identity, Touch};
 use futures::FutureExt;
 use futures::future::{BoxFuture, LocalBoxFuture};
+pub(super) use positions::Positions;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection as Database, ErrorCode, params_from_iter};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Connection, Engine, Greeting, Opening, Outlet, Stamp};
+use super::{Connection, Engine, Greeting, Opening, Outlet, Stamp, Writer};
 use crate::error::fail;
 use crate::row::{Batch, Cell};
 use crate::settings::keys;
@@ -41,6 +43,10 @@ impl Sqlite {
 
 #[async_trait]
 impl Engine for Sqlite {
+    async fn writer(&self) -> Result<Box<dyn Writer>> {
+        Ok(Box::new(positions::FileWriter(Arc::new(self.0.open_to_write()?.into()))))
+    }
+
     async fn connect(&self) -> Result<Box<dyn Connection>> {
         let opened_at = self.0.touch().filter(|touch| touch.is_settled());
         let (mut database, identity) = self.0.open()?;

@@ -1,0 +1,93 @@
+//! Position indexes: counts that the shards keep in the same transactions as the rows.
+
+mod discovery;
+mod fold;
+mod jump;
+mod manage;
+mod reader;
+mod site;
+mod upkeep;
+
+pub(super) use discovery::Discoveries;
+pub(super) use jump::Hints;
+pub(crate) use manage::{Health, Report};
+pub(super) use reader::Reader;
+pub(crate) use upkeep::Upkeep;
+
+use crate::Result;
+use crate::plan::{Inputs, Span, Tally};
+use crate::row::Batch;
+use crate::shard::{PositionSql, Session};
+use crate::sql::{IndexDefinition, IndexName, Statement, Type};
+
+/// What a reply calls the strategy.
+pub(super) const POSITIONS: &str = "positions";
+
+/// The seal of an index that has missed writes. No other is ever equal to it.
+const LOST: &str = "lost";
+
+/// One shard's index.
+#[derive(Clone, Debug)]
+struct Index {
+    name: IndexName,
+    definition: IndexDefinition,
+    /// Those of its keys.
+    types: Vec<Type>,
+}
+
+/// An index as one snapshot shows it.
+struct Status {
+    /// Empty while the triggers are being made.
+    seal: String,
+    is_sealed: bool,
+    sees_every_row: bool,
+    folds: i64,
+    /// The rows as of the last fold, if there has been one.
+    folded: Option<i64>,
+    /// The sum and the number of the changes since.
+    changed: i64,
+    pending: u64,
+}
+
+impl Index {
+    async fn describe(
+        inputs: &Inputs,
+        session: &Session,
+        name: IndexName,
+        definition: IndexDefinition,
+    ) -> Result<Self> {
+        let shape = Tally::new(inputs, &name, &definition, &[], None).shape();
+        Ok(Self { types: session.describe_values(shape).await?, name, definition })
+    }
+
+    fn tally<'a>(&'a self, inputs: &'a Inputs, span: Option<(&Span, usize)>) -> Tally<'a> {
+        Tally::new(inputs, &self.name, &self.definition, &self.types, span)
+    }
+
+    fn status(&self, inputs: &Inputs, sql: &dyn PositionSql, seal: &str) -> Statement {
+        let table = self.name.beside(inputs.dialect(), &self.definition.table);
+        self.tally(inputs, None).status(seal, &sql.sees_every_row(&table))
+    }
+}
+
+impl Status {
+    /// Nothing if the role is not shown the index.
+    fn read(found: &Batch) -> Option<Self> {
+        let row = found.rows().next()?;
+        let number = |at| row.get(at).integer();
+        Some(Self {
+            seal: row.string(0),
+            is_sealed: row.get(1).string() == Some(row.string(0)),
+            sees_every_row: row.flag(2),
+            folds: number(3)?,
+            folded: number(4),
+            changed: number(5).unwrap_or(0),
+            pending: number(6)?.unsigned_abs(),
+        })
+    }
+}
+
+/// The sum of a count's rows.
+fn counted(found: &Batch) -> i64 {
+    found.rows().filter_map(|row| row.get(0).integer()).sum()
+}

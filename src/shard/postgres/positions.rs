@@ -1,0 +1,239 @@
+//! A position index on PostgreSQL.
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use postgres_protocol::escape::escape_literal as literal;
+
+use super::{Link, failure};
+use crate::Result;
+use crate::row::Batch;
+use crate::shard::positions::{Blueprint, PositionSql, TABLES, Writer, state_table};
+use crate::sql::{Dialect, IndexName, Statement};
+
+const DIALECT: Dialect = Dialect::Postgres;
+const FIXED_PATH: &str = "SET search_path = pg_catalog, pg_temp";
+
+pub(in crate::shard) struct Positions;
+
+impl PositionSql for Positions {
+    /// Anybody who can make a table in the schema could otherwise have the broker run a function of theirs.
+    fn listing(&self) -> &'static str {
+        r"SELECT n.nspname, c.relname, pg_table_is_visible(coalesce(t.oid, c.oid)), coalesce(t.relname::text, '-')
+        FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        LEFT JOIN LATERAL (SELECT oid, relname FROM pg_class WHERE relname = obj_description(c.oid, 'pg_class')::name
+            AND relnamespace = c.relnamespace AND pg_has_role(c.relowner, relowner, 'MEMBER') OFFSET 0) t ON true
+        WHERE c.relname LIKE 'riffle\_pos\_%' AND length(c.relname) = 27 AND c.relkind = 'r'
+            AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')"
+    }
+
+    fn obstacles(&self, blueprint: &Blueprint<'_>) -> String {
+        format!(
+            "SELECT CASE WHEN current_setting('server_version_num')::int < 140000 THEN 'it needs PostgreSQL 14 or later'
+                WHEN to_regclass('pg_dist_partition') IS NOT NULL THEN 'this is a Citus node'
+                WHEN relkind NOT IN ('r', 'p') THEN 'a partition is a foreign table'
+                WHEN relpersistence <> 'p' THEN 'it is unlogged, so a crash would empty it'
+                WHEN relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid) THEN 'other tables inherit from it'
+                WHEN row_security_active(c.oid) THEN 'row security hides some of its rows from this role' END
+             FROM pg_class c WHERE oid = ANY ({})",
+            with_partitions(blueprint)
+        )
+    }
+
+    fn create(&self, blueprint: &Blueprint<'_>, _: &Batch) -> Vec<String> {
+        let Blueprint { name, definition, .. } = blueprint;
+        let (part, table) = (|suffix| name.part(DIALECT, suffix), name.beside(DIALECT, &definition.table));
+        let mut statements = Vec::from(state_table(&part(""), definition, ("", "(random() * 1e15)::bigint"), literal));
+        statements.push(format!("COMMENT ON TABLE {} IS {}", part(""), literal(&definition.table)));
+        for (suffix, own, last) in [
+            (
+                "_blocks",
+                "0 AS riffle_block, 0::bigint AS riffle_before, 0::bigint AS riffle_rows",
+                "ADD PRIMARY KEY (riffle_block), SET (fillfactor = 50)",
+            ),
+            (
+                "_marks",
+                "0 AS riffle_block, 0::smallint AS riffle_slot, 0::bigint AS riffle_rows",
+                "ADD PRIMARY KEY (riffle_block, riffle_slot)",
+            ),
+            // With no identity, a publication of all tables would forbid deleting from it.
+            ("_changes", "0::smallint AS riffle_delta", "REPLICA IDENTITY FULL"),
+        ] {
+            let keys = definition.columns(DIALECT, "");
+            statements.push(format!("CREATE TABLE {} AS SELECT {own}, {keys} FROM {table} WITH NO DATA", part(suffix)));
+            statements.push(format!("ALTER TABLE {} {last}", part(suffix)));
+        }
+        statements.extend(TABLES.into_iter().flat_map(|suffix| shown_to_readers(&part(suffix), &table)));
+        statements.extend([seal_function(blueprint), log_function(blueprint)]);
+        statements.push(format!("GRANT EXECUTE ON FUNCTION {}() TO PUBLIC", part("_seal")));
+        statements.push(format!("REVOKE ALL ON FUNCTION {}() FROM PUBLIC", part("_log")));
+        statements.extend(triggers(blueprint));
+        statements.push(format!("UPDATE {} SET seal = {}", part(""), self.seal(name)));
+        statements
+    }
+
+    /// The triggers go with their function.
+    fn drop(&self, name: &IndexName) -> Vec<String> {
+        let part = |suffix| name.part(DIALECT, suffix);
+        vec![
+            format!("DROP FUNCTION IF EXISTS {}(), {}() CASCADE", part("_log"), part("_seal")),
+            format!("DROP TABLE IF EXISTS {}", TABLES.map(part).join(", ")),
+        ]
+    }
+
+    fn script(&self, _: &IndexName, statements: Vec<String>, _: &[IndexName]) -> Vec<String> {
+        [self.begin(), statements, vec!["COMMIT".to_owned()]].concat()
+    }
+
+    fn begin(&self) -> Vec<String> {
+        ["BEGIN ISOLATION LEVEL READ COMMITTED", "SET LOCAL lock_timeout = 250"].map(str::to_owned).into()
+    }
+
+    fn seal(&self, name: &IndexName) -> String {
+        format!("{}()", name.part(DIALECT, "_seal"))
+    }
+
+    fn sees_every_row(&self, table: &str) -> String {
+        format!("NOT row_security_active({}::text)", literal(table))
+    }
+
+    /// Changes are never updated, and whatever else moves them breaks the seal.
+    fn change_id(&self) -> &'static str {
+        "ctid::text"
+    }
+
+    fn delete_changes(&self, name: &IndexName, ids: &[String]) -> String {
+        let ids = literal(&format!("{{\"{}\"}}", ids.join("\",\"")));
+        format!("DELETE FROM {} WHERE ctid = ANY ({ids}::tid[])", name.part(DIALECT, "_changes"))
+    }
+
+    /// Each request reads all the changes, dead ones too, and autovacuum comes only once a minute.
+    fn tidy(&self, name: &IndexName, is_large: bool) -> Vec<String> {
+        let tables = if is_large { &TABLES[..] } else { &["_changes"] };
+        let tables: Vec<String> = tables.iter().map(|suffix| name.part(DIALECT, suffix)).collect();
+        vec![format!("VACUUM (SKIP_LOCKED, ANALYZE {is_large}, TRUNCATE {is_large}) {}", tables.join(", "))]
+    }
+
+    fn size(&self, name: &IndexName) -> String {
+        let size = |suffix| format!("pg_total_relation_size({})", literal(&name.part(DIALECT, suffix)));
+        format!("SELECT {}", TABLES.map(size).join(" + "))
+    }
+}
+
+/// An array of the ids of the table and of all beneath it.
+fn with_partitions(Blueprint { name, definition, .. }: &Blueprint<'_>) -> String {
+    format!(
+        "ARRAY(WITH RECURSIVE line (oid) AS (SELECT to_regclass({})::oid UNION ALL \
+         SELECT unnest(ARRAY(SELECT inhrelid FROM pg_inherits WHERE inhparent = line.oid)) FROM line) TABLE line)",
+        literal(&name.beside(DIALECT, &definition.table))
+    )
+}
+
+fn key_names(blueprint: &Blueprint<'_>) -> String {
+    blueprint.definition.keys.iter().map(|key| literal(&key.column)).collect::<Vec<_>>().join(", ")
+}
+
+/// Runs the statement that an expression gives, so that it can hold ids which differ from shard to shard.
+fn worked_out(expression: &str) -> String {
+    format!("DO {}", literal(&format!("BEGIN EXECUTE {expression}; END")))
+}
+
+/// Marks are keys, so they are shown only to those who may read every row of the table, whenever that is granted or revoked.
+fn shown_to_readers(part: &str, table: &str) -> [String; 3] {
+    let policy = format!(
+        "CREATE POLICY readers ON {part} USING ((SELECT has_table_privilege(id, 'SELECT') AND NOT row_security_active(id) \
+         FROM to_regclass({}) id WHERE id::oid = ",
+        literal(table)
+    );
+    [
+        format!("ALTER TABLE {part} ENABLE ROW LEVEL SECURITY"),
+        worked_out(&format!("{} || {}::regclass::oid || '))'", literal(&policy), literal(table))),
+        format!("GRANT SELECT ON {part} TO PUBLIC"),
+    ]
+}
+
+/// A table gets a new file when it is truncated or rewritten, and a catalog row a new `xmin` whenever it changes.
+fn seal_function(blueprint: &Blueprint<'_>) -> String {
+    let name = blueprint.name;
+    let own = TABLES.map(|suffix| format!("to_regclass({})::oid", literal(&name.part(DIALECT, suffix)))).join(", ");
+    let body = format!(
+        "BEGIN RETURN (SELECT md5(string_agg(concat_ws(' ', c.oid, c.relfilenode, \
+         ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(tgname, {}) ORDER BY tgname), \
+         ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attname IN ({}) ORDER BY attname), \
+         ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno), \
+         starts_with(c.relname, {0}) AND EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = c.oid)), ';' ORDER BY c.oid)) \
+         FROM pg_class c WHERE c.oid = ANY ({} || ARRAY[{own}])); END",
+        literal(&name.stem),
+        key_names(blueprint),
+        with_partitions(blueprint)
+    );
+    format!(
+        "CREATE FUNCTION {}() RETURNS text LANGUAGE plpgsql STABLE {FIXED_PATH} AS {}",
+        name.part(DIALECT, "_seal"),
+        literal(&body)
+    )
+}
+
+/// It logs nothing once a key is renamed, when it would fail the write, nor for a later partition, which could come and go
+/// unseen. Both break the seal.
+fn log_function(blueprint: &Blueprint<'_>) -> String {
+    let Blueprint { name, definition, .. } = blueprint;
+    let insert = format!("INSERT INTO {}", name.part(DIALECT, "_changes"));
+    let [new, old, each] = ["NEW.", "OLD.", "riffle_new."].map(|row| definition.columns(DIALECT, row));
+    let keys_stand = format!(
+        "(SELECT string_agg(format(' AND (pg_identify_object_as_address(1259, %s, %s)).object_names[3] = %L', attrelid, attnum, attname), '') \
+         FROM pg_attribute WHERE attrelid = {}::regclass AND attname IN ({}))",
+        literal(&name.beside(DIALECT, &definition.table)),
+        key_names(blueprint)
+    );
+    let log = format!(
+        " THEN IF TG_LEVEL = 'STATEMENT' THEN {insert} SELECT 1, {each} FROM riffle_new; \
+         ELSIF TG_OP = 'INSERT' THEN {insert} VALUES (1, {new}); ELSIF TG_OP = 'DELETE' THEN {insert} VALUES (-1, {old}); \
+         ELSE {insert} VALUES (-1, {old}), (1, {new}); END IF; END IF; RETURN NULL; END"
+    );
+    let head = format!(
+        "CREATE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER {FIXED_PATH} AS ",
+        name.part(DIALECT, "_log")
+    );
+    worked_out(&format!(
+        "{} || quote_literal(format('BEGIN IF TG_RELID = ANY (%L::oid[])', {}) || {keys_stand} || {})",
+        literal(&head),
+        with_partitions(blueprint),
+        literal(&log)
+    ))
+}
+
+/// One trigger for a whole INSERT is much quicker, but fires neither for a partition's rows nor under logical replication.
+fn triggers(Blueprint { name, definition, table, .. }: &Blueprint<'_>) -> Vec<String> {
+    let differs = |column: String| format!("OLD.{column} IS DISTINCT FROM NEW.{column}");
+    let moved: Vec<String> = definition.keys.iter().map(|key| differs(DIALECT.quote(&key.column))).collect();
+    let (when_moved, is_alone) =
+        (format!("FOR EACH ROW WHEN ({})", moved.join(" OR ")), !table.is_deep && table.partition_of.is_empty());
+    let mut triggers = vec![
+        ("insert", "INSERT", "FOR EACH ROW", if is_alone { "REPLICA" } else { "ALWAYS" }),
+        ("delete", "DELETE", "FOR EACH ROW", "ALWAYS"),
+        ("update", "UPDATE", &when_moved, "ALWAYS"),
+    ];
+    triggers.extend(is_alone.then_some((
+        "inserts",
+        "INSERT",
+        "REFERENCING NEW TABLE AS riffle_new FOR EACH STATEMENT",
+        "",
+    )));
+    let (table, log, stem) = (name.beside(DIALECT, &definition.table), name.part(DIALECT, "_log"), &name.stem);
+    let statements = |(suffix, event, how, role)| {
+        [
+            format!("CREATE TRIGGER {stem}_{suffix} AFTER {event} ON {table} {how} EXECUTE FUNCTION {log}()"),
+            format!("ALTER TABLE {table} ENABLE {role} TRIGGER {stem}_{suffix}"),
+        ]
+    };
+    triggers.into_iter().flat_map(statements).collect()
+}
+
+#[async_trait]
+impl Writer for Link {
+    async fn execute(&mut self, statement: Statement) -> Result<u64> {
+        let mut rows = std::pin::pin!(self.start(&statement).await?);
+        while rows.try_next().await.map_err(failure)?.is_some() {}
+        Ok(rows.rows_affected().unwrap_or(0))
+    }
+}

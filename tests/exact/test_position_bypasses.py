@@ -1,0 +1,189 @@
+"""Each way for a write to go round a position index's triggers is covered, detected or refused."""
+
+import itertools
+from types import SimpleNamespace
+
+import pytest
+
+from harness import Riffle, rows
+
+from . import events
+from .cluster import refusal
+from .events import BY_SEEN, positions, states
+
+COUNT = "SELECT count(*) FROM orders"
+FILL = "INSERT INTO orders (id, kind, seen) VALUES " + ", ".join(f"({n}, {n}, {n * 7 % 500})" for n in range(3000))
+HIDE = "DELETE FROM orders WHERE id < 100"
+PARTITIONED = {
+    "postgres": [
+        f"{events.TABLE} PARTITION BY RANGE (id)",
+        "CREATE TABLE low PARTITION OF orders FOR VALUES FROM (0) TO (1000)",
+        "CREATE TABLE high PARTITION OF orders FOR VALUES FROM (1000) TO (9000)",
+    ],
+    "mysql": [
+        f"{events.TABLE} PARTITION BY RANGE (id) (PARTITION low VALUES LESS THAN (1000), "
+        "PARTITION high VALUES LESS THAN (9000))"
+    ],
+}
+UNIQUE = [events.TABLE, "CREATE UNIQUE INDEX one_of_a_kind ON orders (kind)"]
+REPLACES = [
+    "REPLACE INTO orders VALUES (5, 6, 400, '')",
+    "REPLACE INTO orders VALUES (8000, 7, 1, ''), (8000, 8, 2, ''), (9, 9, 63, '')",
+]
+SQLITE_CONFLICTS = [
+    *REPLACES,
+    "INSERT OR IGNORE INTO orders VALUES (20, 21, 1, '')",
+    "INSERT INTO orders VALUES (30, 30, 1, '') ON CONFLICT (id) DO UPDATE SET seen = 499",
+    "INSERT INTO orders VALUES (7000, 7000, 1, '')",
+    "UPDATE OR REPLACE orders SET id = 41, kind = 42 WHERE id = 40",
+    "UPDATE OR IGNORE orders SET kind = 51, seen = 0 WHERE id = 50",
+    "UPDATE OR REPLACE orders SET kind = kind + 1 WHERE id > 2900",
+]
+COVERED = [
+    ("postgres", [events.TABLE], ["SET session_replication_role = replica", HIDE, "INSERT INTO orders VALUES (1, 1)"]),
+    ("postgres", [events.TABLE], ["INSERT INTO orders VALUES (1, 1), (-1, 1) ON CONFLICT (id) DO UPDATE SET seen = 9"]),
+    ("postgres", [events.TABLE], ["ALTER TABLE orders ADD note text", "CREATE INDEX ON orders (kind)", HIDE]),
+    (
+        "postgres",
+        PARTITIONED["postgres"],
+        ["INSERT INTO high VALUES (4000, 1)", "UPDATE orders SET id = 5000 WHERE id = 1"],
+    ),
+    (
+        "postgres",
+        PARTITIONED["postgres"],
+        [
+            "CREATE TABLE brief PARTITION OF orders FOR VALUES FROM (9000) TO (9999)",
+            "UPDATE orders SET id = 9001 WHERE id = 1",
+            "DROP TABLE brief",
+        ],
+    ),
+    ("mysql", UNIQUE, [*REPLACES, "INSERT IGNORE INTO orders VALUES (20, 21, 1, '')"]),
+    ("mysql", UNIQUE, ["UPDATE IGNORE orders SET kind = kind + 1, seen = 499 WHERE id < 500"]),
+    ("mysql", UNIQUE, ["INSERT INTO orders VALUES (30, 30, 1, '') ON DUPLICATE KEY UPDATE seen = 499, id = 5000"]),
+    ("sqlite", UNIQUE, SQLITE_CONFLICTS),
+    ("sqlite", UNIQUE, ["PRAGMA recursive_triggers = on", *SQLITE_CONFLICTS]),
+    ("sqlite", [f"{events.TABLE} WITHOUT ROWID", UNIQUE[1]], SQLITE_CONFLICTS),
+]
+PARENT = ["CREATE TABLE kinds (id integer PRIMARY KEY)", "INSERT INTO kinds SELECT kind FROM orders"]
+CASCADE = "ALTER TABLE orders ADD FOREIGN KEY (kind) REFERENCES kinds (id) ON DELETE CASCADE"
+DETECTED = [
+    ("postgres", [events.TABLE], ["TRUNCATE orders", FILL]),
+    (
+        "postgres",
+        [events.TABLE],
+        ["ALTER TABLE orders DISABLE TRIGGER USER", HIDE, "ALTER TABLE orders ENABLE TRIGGER USER"],
+    ),
+    (
+        "postgres",
+        [events.TABLE],
+        ["ALTER TABLE orders RENAME seen TO was", HIDE, "ALTER TABLE orders RENAME was TO seen"],
+    ),
+    ("postgres", [events.TABLE], ["DROP TABLE orders", events.TABLE, FILL, HIDE]),
+    ("postgres", PARTITIONED["postgres"], ["TRUNCATE low"]),
+    ("postgres", PARTITIONED["postgres"], ["ALTER TABLE orders DETACH PARTITION low"]),
+    ("postgres", PARTITIONED["postgres"], ["ALTER TABLE low DISABLE TRIGGER USER", HIDE]),
+    ("mysql", [events.TABLE], ["TRUNCATE orders", FILL]),
+    (
+        "mysql",
+        [events.TABLE],
+        [
+            "SET foreign_key_checks = 0",
+            *PARENT,
+            CASCADE,
+            "SET foreign_key_checks = 1",
+            "DELETE FROM kinds WHERE id < 99",
+        ],
+    ),
+    ("mysql", [events.TABLE], ["ALTER TABLE orders MODIFY seen tinyint"]),
+    (
+        "mysql",
+        [events.TABLE],
+        ["CREATE TABLE fresh LIKE orders", "RENAME TABLE orders TO old, fresh TO orders", FILL, HIDE],
+    ),
+    ("mysql", PARTITIONED["mysql"], ["ALTER TABLE orders DROP PARTITION low"]),
+    (
+        "mysql",
+        PARTITIONED["mysql"],
+        [
+            "CREATE TABLE other LIKE orders",
+            "ALTER TABLE other REMOVE PARTITIONING",
+            "ALTER TABLE orders EXCHANGE PARTITION low WITH TABLE other",
+        ],
+    ),
+    ("sqlite", [events.TABLE], [UNIQUE[1], *REPLACES, "DROP INDEX one_of_a_kind"]),
+    ("sqlite", [events.TABLE], ["DROP TABLE orders", events.TABLE, FILL, HIDE]),
+]
+REFUSED = [
+    ("postgres", ["ALTER TABLE orders SET UNLOGGED"], "unlogged"),
+    ("postgres", ["CREATE TABLE heir () INHERITS (orders)"], "inherit"),
+    ("mysql", [*PARENT, CASCADE], "cascades"),
+    ("mysql", ["ALTER TABLE orders ENGINE = MyISAM"], "InnoDB"),
+    ("sqlite", ["CREATE UNIQUE INDEX lowered ON orders (lower(name))"], "expression"),
+    ("sqlite", ["CREATE TRIGGER own AFTER INSERT ON orders BEGIN UPDATE orders SET name = 'x'; END"], "trigger own"),
+]
+NUMBERS = itertools.count()
+
+
+def one_shard(lab, engine, definition):
+    database = lab.database(engine, f"bypassed_{next(NUMBERS)}")
+    for statement in [*definition, FILL, "CREATE INDEX by_seen ON orders (seen, id)"]:
+        database.run(statement)
+    return database, SimpleNamespace(urls=[database.url])
+
+
+def assert_right(database, client):
+    """Gives the strategy."""
+    page = client.page(BY_SEEN, offset=2100, numRows=5)
+    assert rows(page) == [list(row) for row in database.run(f"{BY_SEEN} LIMIT 5 OFFSET 2100")]
+    assert [(client.page(BY_SEEN, numRows=1, withTotal=True)["totalRows"],)] == database.run(COUNT)
+    return page["plan"]["strategy"]
+
+
+@pytest.mark.parametrize(
+    ("engine", "definition", "writes", "state"),
+    [*((*case, "trusted") for case in COVERED), *((*case, "untrusted") for case in DETECTED)],
+)
+def test_pages_stay_right(lab, engine, definition, writes, state):
+    database, shard = one_shard(lab, engine, definition)
+    positions(shard, "create", "orders", "--order", "seen")
+    with events.serve(shard) as broker:
+        assert_right(database, broker.client)
+        for statement in writes:
+            database.run(statement)
+        assert (assert_right(database, broker.client) == "positions") <= (state == "trusted")
+    assert states(shard) == [state]
+    positions(shard, "verify", status=int(state == "untrusted"))
+    if CASCADE not in writes:
+        positions(shard, "verify", "--repair")
+
+
+@pytest.mark.parametrize(("engine", "changes", "cause"), REFUSED)
+def test_a_table_that_could_not_be_counted_is_refused(lab, engine, changes, cause):
+    database, shard = one_shard(lab, engine, [events.TABLE])
+    for statement in changes:
+        database.run(statement)
+    assert cause in positions(shard, "create", "orders", "--order", "seen", status=1)
+    assert states(shard) == []
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_a_role_that_sees_only_some_rows_is_shown_no_marks(lab, engine):
+    database, shard = one_shard(lab, engine, [events.TABLE])
+    positions(shard, "create", "orders", "--order", "seen")
+    marks = database.value(r"SELECT relname FROM pg_class WHERE relname LIKE 'riffle\_pos%\_marks'")
+    database.run("CREATE ROLE marks_reader LOGIN; GRANT SELECT, INSERT ON orders TO marks_reader")
+
+    def as_reader(sql):
+        with database.connection.transaction():
+            database.run("SET LOCAL ROLE marks_reader")
+            return database.run(sql)
+
+    as_reader("INSERT INTO orders VALUES (5000, 1)")
+    with Riffle.serve([f"{database.url}?user=marks_reader"]) as broker:
+        assert assert_right(database, broker.client) == "positions"
+        database.run("ALTER TABLE orders ENABLE ROW LEVEL SECURITY; CREATE POLICY few ON orders USING (id < 10)")
+        assert broker.client.page(BY_SEEN, numRows=1, withTotal=True)["totalRows"] == 10
+        assert as_reader(f"SELECT * FROM {marks}") == []
+        database.run("ALTER TABLE orders DISABLE ROW LEVEL SECURITY; REVOKE SELECT ON orders FROM marks_reader")
+        assert "permission denied" in refusal(broker.client, BY_SEEN, numRows=0, withTotal=True)
+        assert as_reader(f"SELECT * FROM {marks}") == []

@@ -1,0 +1,25 @@
+-- On migrated_1_shard_0
+USE `migrated_1_shard_0`;
+SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
+SET SESSION lock_wait_timeout = 1, autocommit = 1;
+DROP TRIGGER IF EXISTS riffle_pos_1c168adbde0a4460_insert;
+DROP TRIGGER IF EXISTS riffle_pos_1c168adbde0a4460_delete;
+DROP TRIGGER IF EXISTS riffle_pos_1c168adbde0a4460_update;
+DROP FUNCTION IF EXISTS riffle_pos_1c168adbde0a4460_seal;
+DROP TABLE IF EXISTS riffle_pos_1c168adbde0a4460_changes;
+DROP TABLE IF EXISTS riffle_pos_1c168adbde0a4460_marks;
+DROP TABLE IF EXISTS riffle_pos_1c168adbde0a4460_blocks;
+DROP TABLE IF EXISTS riffle_pos_1c168adbde0a4460;
+SET SESSION sql_mode = 'ALLOW_INVALID_DATES';
+CREATE TABLE riffle_pos_1c168adbde0a4460 (format integer PRIMARY KEY, definition text NOT NULL, seal text NOT NULL, folds bigint NOT NULL, total bigint) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+INSERT INTO riffle_pos_1c168adbde0a4460 VALUES (1, '{\"table\":\"orders\",\"keys\":[{\"column\":\"seen\",\"descending\":false,\"nullsFirst\":true,\"nullable\":true},{\"column\":\"id\",\"descending\":false,\"nullsFirst\":true,\"nullable\":false}]}', '', FLOOR(RAND() * 1e15), NULL);
+CREATE TABLE riffle_pos_1c168adbde0a4460_blocks (riffle_block int NOT NULL, riffle_before bigint, riffle_rows bigint, `seen` int(11) NULL, `id` int(11) NULL, PRIMARY KEY (riffle_block)) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+CREATE TABLE riffle_pos_1c168adbde0a4460_marks (riffle_block int NOT NULL, riffle_slot smallint NOT NULL, riffle_rows bigint, `seen` int(11) NULL, `id` int(11) NULL, PRIMARY KEY (riffle_block, riffle_slot)) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+CREATE TABLE riffle_pos_1c168adbde0a4460_changes (riffle_id bigint unsigned NOT NULL, riffle_delta smallint, `seen` int(11) NULL, `id` int(11) NULL, PRIMARY KEY (riffle_id)) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
+CREATE FUNCTION riffle_pos_1c168adbde0a4460_seal() RETURNS varchar(255) CHARACTER SET ascii READS SQL DATA SQL SECURITY DEFINER RETURN CONCAT_WS(' ', (SELECT sum(CRC32(table_id)) FROM information_schema.innodb_sys_tables WHERE SUBSTRING_INDEX(name, '#', 1) IN ('migrated_1_shard_0/riffle_pos_1c168adbde0a4460', 'migrated_1_shard_0/riffle_pos_1c168adbde0a4460_blocks', 'migrated_1_shard_0/riffle_pos_1c168adbde0a4460_marks', 'migrated_1_shard_0/riffle_pos_1c168adbde0a4460_changes', 'migrated_1_shard_0/orders')), (SELECT sum(CRC32(CONCAT(trigger_name, UNIX_TIMESTAMP(created)))) FROM information_schema.triggers WHERE event_object_schema = 'migrated_1_shard_0' AND event_object_table = 'orders' AND trigger_name LIKE 'riffle_pos_1c168adbde0a4460%'), (SELECT sum(CRC32(CONCAT_WS(' ', column_name, column_type, collation_name, is_nullable))) FROM information_schema.columns WHERE table_schema = 'migrated_1_shard_0' AND table_name = 'orders' AND column_name IN ('seen', 'id')), (SELECT UNIX_TIMESTAMP(create_time) FROM information_schema.tables WHERE table_schema = 'migrated_1_shard_0' AND table_name = 'orders'), (SELECT count(*) FROM information_schema.referential_constraints WHERE constraint_schema = 'migrated_1_shard_0' AND table_name = 'orders' AND (update_rule NOT IN ('RESTRICT', 'NO ACTION') OR delete_rule NOT IN ('RESTRICT', 'NO ACTION'))), @@log_bin AND @@global.binlog_format = 'STATEMENT');
+CREATE TRIGGER riffle_pos_1c168adbde0a4460_insert AFTER insert ON `orders` FOR EACH ROW INSERT INTO riffle_pos_1c168adbde0a4460_changes VALUES (UUID_SHORT(), 1, NEW.`seen`, NEW.`id`);
+CREATE TRIGGER riffle_pos_1c168adbde0a4460_delete AFTER delete ON `orders` FOR EACH ROW INSERT INTO riffle_pos_1c168adbde0a4460_changes VALUES (UUID_SHORT(), -1, OLD.`seen`, OLD.`id`);
+DELIMITER ;;
+CREATE TRIGGER riffle_pos_1c168adbde0a4460_update AFTER update ON `orders` FOR EACH ROW IF NOT ((NEW.`seen`) <=> (OLD.`seen`) AND (NEW.`id`) <=> (OLD.`id`)) THEN IF NOT EXISTS (SELECT 1 FROM `orders` riffle_row WHERE riffle_row.`id` = OLD.`id` AND (riffle_row.`seen`) <=> (OLD.`seen`) AND (riffle_row.`id`) <=> (OLD.`id`)) THEN INSERT INTO riffle_pos_1c168adbde0a4460_changes VALUES (UUID_SHORT(), -1, OLD.`seen`, OLD.`id`), (UUID_SHORT(), 1, NEW.`seen`, NEW.`id`); END IF; END IF;;
+DELIMITER ;
+UPDATE riffle_pos_1c168adbde0a4460 SET seal = riffle_pos_1c168adbde0a4460_seal();

@@ -1,0 +1,27 @@
+-- On migrated_1_shard_0
+BEGIN IMMEDIATE;
+DROP TRIGGER IF EXISTS riffle_pos_1c168adbde0a4460_note_insert;
+DROP TRIGGER IF EXISTS riffle_pos_1c168adbde0a4460_note_update;
+DROP TRIGGER IF EXISTS riffle_pos_1c168adbde0a4460_insert;
+DROP TRIGGER IF EXISTS riffle_pos_1c168adbde0a4460_delete;
+DROP TRIGGER IF EXISTS riffle_pos_1c168adbde0a4460_update;
+DROP TRIGGER IF EXISTS riffle_pos_1c168adbde0a4460_settle_update;
+DROP TABLE IF EXISTS riffle_pos_1c168adbde0a4460;
+DROP TABLE IF EXISTS riffle_pos_1c168adbde0a4460_blocks;
+DROP TABLE IF EXISTS riffle_pos_1c168adbde0a4460_marks;
+DROP TABLE IF EXISTS riffle_pos_1c168adbde0a4460_changes;
+DROP TABLE IF EXISTS riffle_pos_1c168adbde0a4460_notes;
+CREATE TABLE riffle_pos_1c168adbde0a4460 (format integer PRIMARY KEY, definition text NOT NULL, seal text NOT NULL, folds bigint NOT NULL, total bigint);
+INSERT INTO riffle_pos_1c168adbde0a4460 VALUES (1, '{"table":"orders","keys":[{"column":"seen","descending":false,"nullsFirst":true,"nullable":true},{"column":"id","descending":false,"nullsFirst":true,"nullable":false}]}', '', abs(random() / 1000), NULL);
+CREATE TABLE riffle_pos_1c168adbde0a4460_blocks (riffle_block INTEGER PRIMARY KEY, riffle_before INTEGER, riffle_rows INTEGER, `seen` INTEGER COLLATE `BINARY`, `id` INTEGER COLLATE `BINARY`);
+CREATE TABLE riffle_pos_1c168adbde0a4460_marks (riffle_block INTEGER, riffle_slot INTEGER, riffle_rows INTEGER, `seen` INTEGER COLLATE `BINARY`, `id` INTEGER COLLATE `BINARY`, PRIMARY KEY (riffle_block, riffle_slot)) WITHOUT ROWID;
+CREATE TABLE riffle_pos_1c168adbde0a4460_changes (riffle_id INTEGER PRIMARY KEY, riffle_delta INTEGER, `seen` INTEGER COLLATE `BINARY`, `id` INTEGER COLLATE `BINARY`);
+CREATE TABLE riffle_pos_1c168adbde0a4460_notes (riffle_0 INTEGER COLLATE `BINARY`, `seen` INTEGER COLLATE `BINARY`, `id` INTEGER COLLATE `BINARY`);
+CREATE TRIGGER riffle_pos_1c168adbde0a4460_note_insert BEFORE INSERT ON `orders` WHEN 1 BEGIN DELETE FROM riffle_pos_1c168adbde0a4460_notes; INSERT INTO riffle_pos_1c168adbde0a4460_notes SELECT `_rowid_`, `seen`, `id` FROM `orders` riffle_row WHERE ((riffle_row.`_rowid_` = NEW.`_rowid_`)); END;
+CREATE TRIGGER riffle_pos_1c168adbde0a4460_note_update BEFORE UPDATE ON `orders` WHEN OLD.`_rowid_` IS NOT NEW.`_rowid_` COLLATE BINARY BEGIN DELETE FROM riffle_pos_1c168adbde0a4460_notes; INSERT INTO riffle_pos_1c168adbde0a4460_notes SELECT `_rowid_`, `seen`, `id` FROM `orders` riffle_row WHERE ((riffle_row.`_rowid_` = NEW.`_rowid_`)) AND NOT (riffle_row.`_rowid_` = OLD.`_rowid_`); END;
+CREATE TRIGGER riffle_pos_1c168adbde0a4460_insert AFTER INSERT ON `orders` WHEN 1 BEGIN INSERT INTO riffle_pos_1c168adbde0a4460_changes VALUES (NULL, 1, NEW.`seen`, NEW.`id`); INSERT INTO riffle_pos_1c168adbde0a4460_changes SELECT NULL, -1, `seen`, `id` FROM riffle_pos_1c168adbde0a4460_notes WHERE (NEW.`_rowid_` = riffle_pos_1c168adbde0a4460_notes.riffle_0) OR NOT EXISTS (SELECT 1 FROM `orders` riffle_row WHERE (riffle_row.`_rowid_` = riffle_pos_1c168adbde0a4460_notes.riffle_0)); DELETE FROM riffle_pos_1c168adbde0a4460_notes; END;
+CREATE TRIGGER riffle_pos_1c168adbde0a4460_delete AFTER DELETE ON `orders` WHEN 1 BEGIN INSERT INTO riffle_pos_1c168adbde0a4460_changes VALUES (NULL, -1, OLD.`seen`, OLD.`id`); DELETE FROM riffle_pos_1c168adbde0a4460_notes WHERE (OLD.`_rowid_` = riffle_pos_1c168adbde0a4460_notes.riffle_0); END;
+CREATE TRIGGER riffle_pos_1c168adbde0a4460_update AFTER UPDATE ON `orders` WHEN OLD.`seen` IS NOT NEW.`seen` COLLATE BINARY OR OLD.`id` IS NOT NEW.`id` COLLATE BINARY BEGIN INSERT INTO riffle_pos_1c168adbde0a4460_changes VALUES (NULL, -1, OLD.`seen`, OLD.`id`); INSERT INTO riffle_pos_1c168adbde0a4460_changes VALUES (NULL, 1, NEW.`seen`, NEW.`id`); END;
+CREATE TRIGGER riffle_pos_1c168adbde0a4460_settle_update AFTER UPDATE ON `orders` WHEN OLD.`_rowid_` IS NOT NEW.`_rowid_` COLLATE BINARY BEGIN INSERT INTO riffle_pos_1c168adbde0a4460_changes SELECT NULL, -1, `seen`, `id` FROM riffle_pos_1c168adbde0a4460_notes WHERE (NEW.`_rowid_` = riffle_pos_1c168adbde0a4460_notes.riffle_0) OR NOT EXISTS (SELECT 1 FROM `orders` riffle_row WHERE (riffle_row.`_rowid_` = riffle_pos_1c168adbde0a4460_notes.riffle_0)); DELETE FROM riffle_pos_1c168adbde0a4460_notes; END;
+UPDATE riffle_pos_1c168adbde0a4460 SET seal = (SELECT CAST(schema_version AS TEXT) FROM pragma_schema_version);
+COMMIT;
