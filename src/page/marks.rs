@@ -199,7 +199,8 @@ pub(crate) async fn bracket(
 ) -> Result<Bracket> {
     for trip in 0.. {
         let bracket = Bracket::find(source, shards, offset).await?;
-        if trip == MOST_TRIPS || offset - bracket.passed() <= 2 * MARK_ROWS * shards.len() as u64 {
+        let between = offset.checked_sub(bracket.passed()).ok_or_else(rank::marks_out_of_order)?;
+        if trip == MOST_TRIPS || between <= 2 * MARK_ROWS * shards.len() as u64 {
             return Ok(bracket);
         }
         let ends = bracket.ends();

@@ -9,7 +9,7 @@ fn one(sql: &str) -> crate::Result<Command> {
 fn semicolons_in_strings_and_comments_split_nothing() {
     let commands: Vec<Command> =
         read("begin; SELECT ';' /* ; */ AS a -- ;\r\n;;").unwrap().into_iter().flatten().collect();
-    assert_eq!(commands, [Command::Begin("BEGIN"), Command::Query("SELECT ';' /* ; */ AS a".to_owned())]);
+    assert_eq!(commands, [Command::Begin("BEGIN"), Command::Query("SELECT ';' /* ; */ AS a -- ;".to_owned())]);
 }
 
 #[test]

@@ -72,3 +72,13 @@ def assert_exact(cluster, client, sql=BY_SEEN):
     count = f"SELECT count(*) FROM ({sql.partition(' ORDER BY')[0]}) counted"
     assert rows(client.sql(count)) == cluster.expected(count).rows
     return {plan["strategy"] for plan in plans}
+
+
+def run_script(engine, database, script):
+    if engine == "sqlite":
+        database.connection.executescript(script)
+    elif engine == "postgres":
+        database.run(script)
+    else:
+        for statement in script.replace("DELIMITER ;;\n", "").replace(";\nDELIMITER ;", "").split(";\n")[:-1]:
+            database.run(statement)

@@ -39,6 +39,15 @@ SQLITE_CONFLICTS = [
     "UPDATE OR IGNORE orders SET kind = 51, seen = 0 WHERE id = 50",
     "UPDATE OR REPLACE orders SET kind = kind + 1 WHERE id > 2900",
 ]
+ASIDE = [
+    "INSERT INTO aside.orders VALUES (4000, 1, 1), (4001, 1, NULL)",
+    "UPDATE aside.orders SET seen = 499 WHERE id < 50",
+    "DELETE FROM aside.orders WHERE id < 20",
+]
+DEFAULTS = [
+    events.TABLE.replace("kind integer NOT NULL", f"kind integer NOT NULL UNIQUE DEFAULT {default}")
+    for default in ("none", '"no""ne"', "-1")
+]
 COVERED = [
     ("postgres", [events.TABLE], ["SET session_replication_role = replica", HIDE, "INSERT INTO orders VALUES (1, 1)"]),
     ("postgres", [events.TABLE], ["INSERT INTO orders VALUES (1, 1), (-1, 1) ON CONFLICT (id) DO UPDATE SET seen = 9"]),
@@ -57,10 +66,19 @@ COVERED = [
             "DROP TABLE brief",
         ],
     ),
+    (
+        "postgres",
+        [events.TABLE],
+        ["ALTER SCHEMA public RENAME TO aside", *ASIDE, "ALTER SCHEMA aside RENAME TO public"],
+    ),
     ("mysql", UNIQUE, [*REPLACES, "INSERT IGNORE INTO orders VALUES (20, 21, 1, '')"]),
     ("mysql", UNIQUE, ["UPDATE IGNORE orders SET kind = kind + 1, seen = 499 WHERE id < 500"]),
     ("mysql", UNIQUE, ["INSERT INTO orders VALUES (30, 30, 1, '') ON DUPLICATE KEY UPDATE seen = 499, id = 5000"]),
     ("sqlite", UNIQUE, SQLITE_CONFLICTS),
+    *(
+        ("sqlite", [table], ["REPLACE INTO orders VALUES (4000, NULL, 1, ''), (4001, NULL, 2, '')"])
+        for table in DEFAULTS
+    ),
     ("sqlite", UNIQUE, ["PRAGMA recursive_triggers = on", *SQLITE_CONFLICTS]),
     ("sqlite", [f"{events.TABLE} WITHOUT ROWID", UNIQUE[1]], SQLITE_CONFLICTS),
 ]
@@ -120,6 +138,22 @@ REFUSED = [
     ("mysql", ["ALTER TABLE orders ENGINE = MyISAM"], "InnoDB"),
     ("sqlite", ["CREATE UNIQUE INDEX lowered ON orders (lower(name))"], "expression"),
     ("sqlite", ["CREATE TRIGGER own AFTER INSERT ON orders BEGIN UPDATE orders SET name = 'x'; END"], "trigger own"),
+    ("sqlite", ["ALTER TABLE orders ADD up integer REFERENCES orders ON UPDATE CASCADE"], "foreign key"),
+    (
+        "sqlite",
+        [
+            "CREATE TABLE kinds (id integer PRIMARY KEY REFERENCES orders ON DELETE CASCADE)",
+            "ALTER TABLE orders ADD up integer REFERENCES kinds ON DELETE SET NULL",
+        ],
+        "foreign key",
+    ),
+]
+SINCE_PRINTED = [
+    ("postgres", ["ALTER TABLE orders ALTER kind DROP NOT NULL"]),
+    ("postgres", ["ALTER TABLE orders SET UNLOGGED"]),
+    ("mysql", [*PARENT, CASCADE]),
+    ("mysql", ["ALTER TABLE orders MODIFY kind bigint NOT NULL"]),
+    ("sqlite", [UNIQUE[1]]),
 ]
 NUMBERS = itertools.count()
 
@@ -164,6 +198,16 @@ def test_a_table_that_could_not_be_counted_is_refused(lab, engine, changes, caus
         database.run(statement)
     assert cause in positions(shard, "create", "orders", "--order", "seen", status=1)
     assert states(shard) == []
+
+
+@pytest.mark.parametrize(("engine", "changes"), SINCE_PRINTED)
+def test_a_script_for_the_table_as_it_once_was_gives_no_trusted_index(lab, engine, changes):
+    database, shard = one_shard(lab, engine, [events.TABLE])
+    script = positions(shard, "create", "orders", "--order", "kind", "--print")
+    for statement in changes:
+        database.run(statement)
+    events.run_script(engine, database, script)
+    assert states(shard) == ["untrusted"]
 
 
 @pytest.mark.parametrize("engine", ["postgres"])

@@ -210,16 +210,6 @@ def test_an_order_must_be_of_columns(indexed, order, status, cause):
     assert cause in positions(indexed("sqlite")[0], "create", "orders", "--order", order, status=status)
 
 
-def run_script(engine, database, script):
-    if engine == "sqlite":
-        database.connection.executescript(script)
-    elif engine == "postgres":
-        database.run(script)
-    else:
-        for statement in script.replace("DELIMITER ;;\n", "").replace(";\nDELIMITER ;", "").split(";\n")[:-1]:
-            database.run(statement)
-
-
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_a_migration_can_make_it(lab, engine, is_frozen):
     cluster = events.load(lab.empty_cluster(engine, f"migrated_{int(is_frozen)}"), 9000)
@@ -229,7 +219,7 @@ def test_a_migration_can_make_it(lab, engine, is_frozen):
         script = (FROZEN / f"{engine}.sql").read_text()
         script = script.replace("innodb_sys_tables", "innodb_tables") if cluster.flavour == "mysql" else script
     assert states(first) == []
-    run_script(engine, cluster.shards[0], script)
+    events.run_script(engine, cluster.shards[0], script)
     write(cluster, 0, "DELETE FROM orders WHERE {own} AND id < 500")
     assert states(first) == ["waits"]
     positions(first, "fold")

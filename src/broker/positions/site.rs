@@ -88,6 +88,9 @@ impl<'a> Site<'a> {
             let found = session.fetch(index.status(&self.inputs, self.sql, &self.sql.seal(&listed.name))).await?;
             match Status::read(&found).filter(|status| status.sees_every_row) {
                 Some(status) if status.seal.is_empty() => fail!(Invalid, "it is half made"),
+                Some(status) if status.is_sealed && status.folded.is_none() => {
+                    self.check_before_first_fold(&session, &index).await.map(|()| (index, status))
+                }
                 Some(status) => Ok((index, status)),
                 None => fail!(Forbidden, "this role may not read every row"),
             }
@@ -97,6 +100,34 @@ impl<'a> Site<'a> {
             Err(error) if error.kind().is_transient() => Err(error),
             Err(error) => Ok(Err(error.to_string())),
         }
+    }
+
+    /// A printed script seals the table as it finds it, which may not be as it was when the script was printed.
+    async fn check_before_first_fold(&self, session: &Session, Index { name, definition, .. }: &Index) -> Result<()> {
+        let names = [definition.table.clone(), format!("{}_marks", name.stem)]
+            .map(|table| Name { schema: Some(name.schema.clone()), name: table });
+        let catalog = session.catalog(Names { tables: names.clone().into(), ..Names::default() }).await?;
+        let [Some(table), Some(marks)] = names.map(|name| catalog.tables.get(&name)) else {
+            fail!(UnknownTable, "its table is gone")
+        };
+        for key in &definition.keys {
+            let [own, copy] = [table, marks].map(|table| table.columns.iter().find(|column| column.name == key.column));
+            let is_as_expected = own.zip(copy).is_some_and(|(own, copy)| {
+                (&own.type_name, &own.collation) == (&copy.type_name, &copy.collation) && (key.nullable || own.not_null)
+            });
+            if !is_as_expected {
+                fail!(Invalid, "it was made for another definition of the column {}", key.column);
+            }
+        }
+        match self.obstacle(session, &Blueprint { name, definition, table, is_mariadb: catalog.mariadb }).await? {
+            Some(why) => fail!(Unsupported, "its table cannot be counted, because {why}"),
+            None => Ok(()),
+        }
+    }
+
+    async fn obstacle(&self, session: &Session, blueprint: &Blueprint<'_>) -> Result<Option<String>> {
+        let obstacles = session.fetch(Statement::new(self.sql.obstacles(blueprint), [])).await?;
+        Ok(obstacles.rows().find_map(|row| row.get(0).string()))
     }
 
     pub async fn report(&self, listed: &Listed, recounts: bool) -> Result<Report> {
@@ -215,8 +246,7 @@ impl<'a> Site<'a> {
         }
         let name = definition.name_in(dialect, &table.schema);
         let blueprint = Blueprint { name: &name, definition: &definition, table, is_mariadb: catalog.mariadb };
-        let obstacles = session.fetch(Statement::new(self.sql.obstacles(&blueprint), [])).await?;
-        if let Some(why) = obstacles.rows().find_map(|row| row.get(0).string()) {
+        if let Some(why) = self.obstacle(&session, &blueprint).await? {
             fail!(
                 Unsupported,
                 "shard {}: {} cannot have a position index, because {why}",

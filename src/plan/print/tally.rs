@@ -107,7 +107,7 @@ impl<'a> Tally<'a> {
         self.inputs.statement(&sql!(
             "SELECT {} FROM {}",
             select_list(self.keys.iter().map(|key| &key.expr)),
-            self.aliased("_blocks")
+            self.rows.ordered.from
         ))
     }
 

@@ -187,13 +187,13 @@ fn triggers(blueprint: &Blueprint<'_>) -> [String; 3] {
         .into_iter()
         .flatten()
         .map(|name| format!("riffle_row.{0} = OLD.{0} AND ", DIALECT.quote(name)));
+    let mut moved = format!("{insert} {old}, {new};");
     // MariaDB fires it also for a row that UPDATE IGNORE has failed to change.
-    let update = format!(
-        "IF NOT ({}) THEN IF NOT EXISTS (SELECT 1 FROM {table} riffle_row WHERE {}{}) THEN {insert} {old}, {new}; END IF; END IF",
-        as_it_was("NEW"),
-        is_the_row.collect::<String>(),
-        as_it_was("riffle_row")
-    );
+    if blueprint.is_mariadb {
+        let is_unchanged = format!("{}{}", is_the_row.collect::<String>(), as_it_was("riffle_row"));
+        moved = format!("IF NOT EXISTS (SELECT 1 FROM {table} riffle_row WHERE {is_unchanged}) THEN {moved} END IF;");
+    }
+    let update = format!("IF NOT ({}) THEN {moved} END IF", as_it_was("NEW"));
     let bodies = [format!("{insert} {new}"), format!("{insert} {old}"), update];
     [0, 1, 2]
         .map(|at| format!("CREATE TRIGGER {stem}_{0} AFTER {0} ON {table} FOR EACH ROW {1}", EVENTS[at], bodies[at]))

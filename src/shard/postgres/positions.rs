@@ -174,11 +174,24 @@ fn seal_function(blueprint: &Blueprint<'_>) -> String {
 }
 
 /// It logs nothing once a key is renamed, when it would fail the write, nor for a later partition, which could come and go
-/// unseen. Both break the seal.
+/// unseen. Both break the seal. If the schema is renamed, it finds the table of changes by its id, which is slower.
 fn log_function(blueprint: &Blueprint<'_>) -> String {
     let Blueprint { name, definition, .. } = blueprint;
-    let insert = format!("INSERT INTO {}", name.part(DIALECT, "_changes"));
-    let [new, old, each] = ["NEW.", "OLD.", "riffle_new."].map(|row| definition.columns(DIALECT, row));
+    let changes = name.part(DIALECT, "_changes");
+    let for_each_event = |[new, old]: [&str; 2], insert: &dyn Fn(String) -> String| {
+        let [new, old, each] = [new, old, "riffle_new."].map(|row| definition.columns(DIALECT, row));
+        format!(
+            "IF TG_LEVEL = 'STATEMENT' THEN {}; ELSIF TG_OP = 'INSERT' THEN {}; ELSIF TG_OP = 'DELETE' THEN {}; ELSE {}; END IF",
+            insert(format!("SELECT 1, {each} FROM riffle_new")),
+            insert(format!("VALUES (1, {new})")),
+            insert(format!("VALUES (-1, {old})")),
+            insert(format!("VALUES (-1, {old}), (1, {new})"))
+        )
+    };
+    let by_name = for_each_event(["NEW.", "OLD."], &|rows| format!("INSERT INTO {changes} {rows}"));
+    let by_id = for_each_event(["($1).", "($2)."], &|rows| {
+        format!("EXECUTE 'INSERT INTO ' || riffle_changes::regclass || {} USING NEW, OLD", literal(&format!(" {rows}")))
+    });
     let keys_stand = format!(
         "(SELECT string_agg(format(' AND (pg_identify_object_as_address(1259, %s, %s)).object_names[3] = %L', attrelid, attnum, attname), '') \
          FROM pg_attribute WHERE attrelid = {}::regclass AND attname IN ({}))",
@@ -186,17 +199,19 @@ fn log_function(blueprint: &Blueprint<'_>) -> String {
         key_names(blueprint)
     );
     let log = format!(
-        " THEN IF TG_LEVEL = 'STATEMENT' THEN {insert} SELECT 1, {each} FROM riffle_new; \
-         ELSIF TG_OP = 'INSERT' THEN {insert} VALUES (1, {new}); ELSIF TG_OP = 'DELETE' THEN {insert} VALUES (-1, {old}); \
-         ELSE {insert} VALUES (-1, {old}), (1, {new}); END IF; END IF; RETURN NULL; END"
+        " THEN IF to_regclass({})::oid = riffle_changes THEN {by_name}; \
+         ELSIF pg_relation_filenode(riffle_changes) IS NOT NULL THEN {by_id}; END IF; END IF; RETURN NULL; END",
+        literal(&changes)
     );
     let head = format!(
         "CREATE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER {FIXED_PATH} AS ",
         name.part(DIALECT, "_log")
     );
     worked_out(&format!(
-        "{} || quote_literal(format('BEGIN IF TG_RELID = ANY (%L::oid[])', {}) || {keys_stand} || {})",
+        "{} || quote_literal(format('DECLARE riffle_changes oid := %s; BEGIN IF TG_RELID = ANY (%L::oid[])', {}::regclass::oid, {}) \
+         || {keys_stand} || {})",
         literal(&head),
+        literal(&changes),
         with_partitions(blueprint),
         literal(&log)
     ))

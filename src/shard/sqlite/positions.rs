@@ -8,12 +8,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::Connection as Database;
+use sqlparser::tokenizer::Token;
 
 use super::{failure, params};
 use crate::row::Batch;
 use crate::shard::LOCK_NOT_AVAILABLE;
 use crate::shard::positions::{Blueprint, PositionSql, TABLES, Writer, state_table};
-use crate::sql::{Dialect, IndexName, Statement};
+use crate::sql::{Dialect, IndexName, Lexeme, Statement, lex};
 use crate::{ErrorKind, Result};
 
 const DIALECT: Dialect = Dialect::Sqlite;
@@ -34,10 +35,15 @@ impl PositionSql for Positions {
         let table = literal(&blueprint.definition.table);
         let keys: Vec<String> = blueprint.definition.keys.iter().map(|key| literal(&key.column)).collect();
         format!(
-            "SELECT 'the trigger ' || name || ' names it, and could write to it in the middle of a REPLACE' FROM sqlite_schema
+            "WITH RECURSIVE actions (parent, child, updates) AS (
+                SELECT lower(k.\"table\"), lower(t.name), k.on_delete GLOB 'SET *' OR k.on_update NOT IN ('NO ACTION', 'RESTRICT')
+                FROM sqlite_schema t, pragma_foreign_key_list(t.name) k WHERE t.type = 'table'
+                    AND NOT (k.on_delete IN ('NO ACTION', 'RESTRICT') AND k.on_update IN ('NO ACTION', 'RESTRICT'))),
+             reached (name) AS (SELECT lower({table}) UNION SELECT child FROM actions JOIN reached ON parent = name)
+             SELECT 'the trigger ' || name || ' names it, and could write to it in the middle of a REPLACE' FROM sqlite_schema
                 WHERE type = 'trigger' AND name NOT GLOB 'riffle_pos_*' AND instr(lower(sql), lower({table}))
-             UNION ALL SELECT 'a foreign key could update it in the middle of a REPLACE' FROM pragma_foreign_key_list({table})
-                WHERE on_delete GLOB 'SET *' AND \"table\" = {table} COLLATE NOCASE
+             UNION ALL SELECT 'a foreign key could update it in the middle of a REPLACE' FROM actions
+                WHERE updates AND child = lower({table}) AND parent IN reached
              UNION ALL SELECT 'the unique index ' || i.name || ' is partial, or is of an expression'
                 FROM pragma_index_list({table}) i, pragma_index_xinfo(i.name) part LEFT JOIN pragma_table_xinfo({table}) c ON c.cid = part.cid
                 WHERE i.\"unique\" AND part.key AND (i.partial OR c.hidden IS NOT 0)
@@ -46,13 +52,8 @@ impl PositionSql for Positions {
         )
     }
 
-    /// Each unique index's columns. REPLACE puts a column's default in the place of a NULL that it may not hold.
     fn facts(&self, blueprint: &Blueprint<'_>) -> Option<String> {
-        Some(format!(
-            "SELECT i.name, part.name, part.coll, iif(c.\"notnull\", c.dflt_value, NULL) FROM pragma_index_list({0}) i,
-             pragma_index_xinfo(i.name) part JOIN pragma_table_xinfo({0}) c ON c.cid = part.cid WHERE i.\"unique\" AND part.key ORDER BY 1",
-            literal(&blueprint.definition.table)
-        ))
+        Some(unique_parts(blueprint))
     }
 
     fn create(&self, blueprint: &Blueprint<'_>, facts: &Batch) -> Vec<String> {
@@ -79,7 +80,7 @@ impl PositionSql for Positions {
             statements.push(format!("CREATE TABLE {stem}{suffix} ({own}, {}{rest}", keys.join(", ")));
         }
         statements.extend(triggers(blueprint, facts));
-        statements.push(format!("UPDATE {stem} SET seal = {SEAL}"));
+        statements.push(format!("UPDATE {stem} SET seal = {SEAL} WHERE {}", has_unique_parts(blueprint, facts)));
         statements
     }
 
@@ -119,6 +120,38 @@ fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
+/// Each unique index's columns. REPLACE puts a column's default in the place of a NULL that it may not hold.
+fn unique_parts(blueprint: &Blueprint<'_>) -> String {
+    format!(
+        "SELECT i.name, part.name, part.coll, coalesce(iif(c.\"notnull\", c.dflt_value, NULL), 'NULL') FROM pragma_index_list({0}) i, \
+         pragma_index_xinfo(i.name) part JOIN pragma_table_xinfo({0}) c ON c.cid = part.cid WHERE i.\"unique\" AND part.key ORDER BY 1",
+        literal(&blueprint.definition.table)
+    )
+}
+
+/// A printed script may be run on a table that has other unique indexes than its triggers know of.
+fn has_unique_parts(blueprint: &Blueprint<'_>, parts: &Batch) -> String {
+    let except = |part: crate::row::Row<'_>| {
+        format!(" EXCEPT SELECT {}", [0, 1, 2, 3].map(|at| literal(&part.string(at))).join(", "))
+    };
+    let (now, known): (_, String) = (unique_parts(blueprint), parts.rows().map(except).collect());
+    format!("(SELECT count(*) FROM ({now})) = {} AND NOT EXISTS (SELECT * FROM ({now}){known})", parts.rows().count())
+}
+
+/// As a default, a name stands for its own text.
+fn default_expression(default: &str) -> String {
+    const VALUES: [&str; 6] = ["NULL", "TRUE", "FALSE", "CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP"];
+    match lex(DIALECT, default).as_deref() {
+        Ok([only @ Lexeme { token: Token::Word(word), .. }]) if !VALUES.iter().any(|value| only.is(value)) => {
+            literal(&word.quote_style.map_or_else(
+                || word.value.clone(),
+                |quote| word.value.replace(&String::from_iter([quote; 2]), &quote.to_string()),
+            ))
+        }
+        _ => default.to_owned(),
+    }
+}
+
 fn row_id(Blueprint { table, .. }: &Blueprint<'_>) -> Vec<String> {
     let rowid = table.columns.iter().find(|column| column.hidden);
     rowid.map_or_else(|| table.primary_key().to_vec(), |rowid| vec![rowid.name.clone()])
@@ -145,8 +178,7 @@ fn triggers(blueprint: &Blueprint<'_>, unique_parts: &Batch) -> Vec<String> {
 
     let parts: Vec<_> = unique_parts.rows().collect();
     let collides = |part: &crate::row::Row<'_>| {
-        let (column, default) =
-            (DIALECT.quote(&part.string(1)), part.get(3).string().unwrap_or_else(|| "NULL".to_owned()));
+        let (column, default) = (DIALECT.quote(&part.string(1)), default_expression(&part.string(3)));
         format!("riffle_row.{column} = coalesce(NEW.{column}, ({default})) COLLATE {}", DIALECT.quote(&part.string(2)))
     };
     let conflicts =
