@@ -12,7 +12,7 @@ use crate::error::fail;
 use crate::settings::keys;
 use crate::{ErrorKind, Result};
 
-/// Requests up to this size never queue behind larger ones, and have an eighth of the budget to themselves.
+/// Requests up to this size never queue behind larger ones, and have a sixteenth of the budget to themselves.
 const SMALL_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Budget {
@@ -54,7 +54,8 @@ impl Budget {
 
     /// For a request that would then hold `total`.
     fn take(&self, bytes: u64, total: u64) -> bool {
-        let limit = if total <= SMALL_BYTES { self.most } else { self.most_for_one() };
+        // Requests that wait still hold their text, so even the largest share must leave some room below the limit.
+        let limit = if total <= SMALL_BYTES { self.most } else { self.most - self.most / 16 };
         self.used.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|used| *used <= limit)).is_ok()
     }
 }
@@ -159,16 +160,18 @@ mod tests {
         let budget = Budget::new(80 * MB);
         let [first, second, third] = [(); 3].map(|()| budget.reservation());
         first.spend(40 * MB).and(second.spend(25 * MB)).unwrap();
-        assert!(second.spend(10 * MB).unwrap_err().wants_room());
+        assert!(second.spend(11 * MB).unwrap_err().wants_room());
 
         let mut waiting = Box::pin(second.wait_for_more());
         assert!((&mut waiting).now_or_never().is_none());
         first.spend(25 * MB).unwrap();
         third.spend(MB).unwrap();
         assert!(third.spend(MB).unwrap_err().wants_room());
+        let text = budget.reservation();
+        text.spend(100).unwrap();
         drop((first, third));
         assert!(waiting.now_or_never().is_some());
-        assert_eq!(budget.used_bytes(), 70 * MB);
+        assert_eq!(budget.used_bytes(), 70 * MB + 100);
         assert_eq!(second.spend(71 * MB).unwrap_err().kind(), ErrorKind::TooLarge);
     }
 }

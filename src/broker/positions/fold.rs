@@ -17,8 +17,7 @@ use crate::sql::Statement;
 
 const MARKS_PER_WALK: u64 = 4096;
 const ROWS_PER_STATEMENT: usize = 200;
-/// MariaDB makes a join of a list of 1,000, and its scan would wait for writers.
-const IDS_PER_STATEMENT: usize = 900;
+const IDS_PER_STATEMENT: usize = 1000;
 /// After a fold of so many changes or marks, a table's size and statistics are out of date.
 const LARGE_FOLD: usize = 2000;
 

@@ -90,10 +90,14 @@ impl PositionSql for Positions {
         format!("{}()", name.part(DIALECT, "_seal"))
     }
 
-    /// A scan would wait for the rows that writers have not committed.
+    /// A scan would wait for the rows that writers have not committed, and MariaDB scans for an IN list of most rows.
     fn delete_changes(&self, name: &IndexName, ids: &[String]) -> String {
-        let changes = name.part(DIALECT, "_changes");
-        format!("DELETE {changes} FROM {changes} FORCE INDEX (PRIMARY) WHERE riffle_id IN ({})", ids.join(", "))
+        format!(
+            "DELETE {changes} FROM JSON_TABLE('[{}]', '$[*]' COLUMNS (folded bigint unsigned PATH '$')) ids \
+             STRAIGHT_JOIN {changes} FORCE INDEX (PRIMARY) ON riffle_id = folded",
+            ids.join(","),
+            changes = name.part(DIALECT, "_changes")
+        )
     }
 
     fn size(&self, name: &IndexName) -> String {
