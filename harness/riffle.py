@@ -49,6 +49,7 @@ class Riffle(Process):
         settings: Settings | None = None,
         *,
         pg_port: int | None = None,
+        mysql_port: int | None = None,
         env: Mapping[str, str] | None = None,
         tls: ssl.SSLContext | None = None,
     ) -> None:
@@ -57,6 +58,7 @@ class Riffle(Process):
         self.settings = dict(settings or {})
         self.port = free_port()
         self.pg_port = pg_port
+        self.mysql_port = mysql_port
         self.url = f"{'https' if tls else 'http'}://{HOST}:{self.port}"
         self.client = Client(self.port, tls=tls)
 
@@ -67,13 +69,15 @@ class Riffle(Process):
         settings: Settings | None = None,
         *,
         pg_listen: bool = False,
+        mysql_listen: bool = False,
         args: Sequence[str] = (),
         env: Mapping[str, str] | None = None,
         tls: ssl.SSLContext | None = None,
     ) -> Self:
         """A broker before `shards`, each a URL or `NAME=URL`."""
-        pg_port = free_port() if pg_listen else None
-        return cls(["serve", *_repeated("--shard", shards), *args], settings, pg_port=pg_port, env=env, tls=tls)
+        pg_port, mysql_port = (free_port() if is_wanted else None for is_wanted in (pg_listen, mysql_listen))
+        command = ["serve", *_repeated("--shard", shards), *args]
+        return cls(command, settings, pg_port=pg_port, mysql_port=mysql_port, env=env, tls=tls)
 
     @classmethod
     def proxy(
@@ -98,6 +102,8 @@ class Riffle(Process):
         listeners = ["--listen", f"{HOST}:{self.port}"]
         if self.pg_port is not None:
             listeners += ["--pg-listen", f"{HOST}:{self.pg_port}"]
+        if self.mysql_port is not None:
+            listeners += ["--mysql-listen", f"{HOST}:{self.mysql_port}"]
         settings = (f"{key}={_setting_text(value)}" for key, value in self.settings.items())
         return [riffle_binary(), *self.args, *listeners, *_repeated("--set", settings)]
 

@@ -93,7 +93,14 @@ impl ErrorKind {
     }
 
     pub(crate) fn error(self, message: impl fmt::Display) -> Error {
-        Error { kind: self, message: message.to_string(), sqlstate: None, unreachable: None, wants_room: false }
+        Error {
+            kind: self,
+            message: message.to_string(),
+            sqlstate: None,
+            number: None,
+            unreachable: None,
+            wants_room: false,
+        }
     }
 }
 
@@ -104,6 +111,8 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     sqlstate: Option<String>,
+    /// MySQL's number for it.
+    number: Option<u16>,
     /// The server on which no snapshot could be begun, so that no statement of the request has run there.
     unreachable: Option<Arc<str>>,
     /// The request may wait for memory or a place, and start again.
@@ -124,6 +133,14 @@ impl Error {
     pub(crate) fn with_sqlstate(mut self, sqlstate: &str) -> Self {
         self.sqlstate = Some(sqlstate.to_owned());
         self
+    }
+
+    pub(crate) fn number(&self) -> Option<u16> {
+        self.number
+    }
+
+    pub(crate) fn with_number(self, number: u16) -> Self {
+        Self { number: Some(number), ..self }
     }
 
     pub(crate) fn unreachable_server(&self) -> Option<&str> {

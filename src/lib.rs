@@ -43,6 +43,7 @@ mod export;
 mod http;
 mod listen;
 mod memory;
+mod mywire;
 mod page;
 mod pgwire;
 mod plan;
@@ -54,6 +55,7 @@ mod shard;
 mod sql;
 mod store;
 mod tls;
+mod wire;
 
 pub use broker::{Broker, Page, PageRequest, Query, StoredResult};
 #[doc(hidden)]

@@ -101,7 +101,7 @@ impl Live {
         }
 
         if let Some(broker) = &new.broker {
-            broker.store().set_quota(&settings).await?;
+            broker.set_quota(&settings).await?;
         }
         (*self.0.current.write(), *in_force) = (Arc::new(new), settings);
         old.broker.iter().for_each(Broker::close_idle_connections);

@@ -81,7 +81,18 @@ fn private_key(path: &str) -> Result<PrivateKeyDer<'static>> {
 }
 
 fn unusable(path: &str, error: impl std::fmt::Display) -> Error {
-    ErrorKind::Settings.error(format_args!("cannot use {path} for TLS: {error}"))
+    explained(ErrorKind::Settings.error(format_args!("cannot use {path} for TLS: {error}")))
+}
+
+/// rustls names the commonest fault of a home-made certificate only by a code, which the drivers pass on as text.
+pub(crate) fn explained(error: Error) -> Error {
+    const ADVICE: &str = "The certificate is of X.509 version 1, which Riffle cannot read even where it checks nothing. \
+        Issue it again with an extension, such as subjectAltName, which makes it version 3";
+    if error.to_string().contains("UnsupportedCertVersion") {
+        error.kind().error(format_args!("{error}. {ADVICE}"))
+    } else {
+        error
+    }
 }
 
 /// rustls checks everything or nothing, but `sslmode` has a step between.

@@ -17,6 +17,8 @@ pub(super) struct Admission {
     pub long: Places,
     /// Those of them that hold connections. The rest of each pool is left to live pages.
     pub long_running: Places,
+    /// REPEATABLE READ transactions, each of which holds a connection to every server.
+    pub transactions: Places,
 }
 
 pub(super) struct Places {
@@ -50,6 +52,7 @@ impl Admission {
             all: places(requests),
             long: places(requests.div_ceil(2)),
             long_running: places(connections.div_ceil(2)),
+            transactions: places(connections.div_ceil(4)),
         }
     }
 }

@@ -65,13 +65,20 @@ impl Broker {
         let (servers, coordinator) = choose_servers(request, prepared, &aim);
         let inputs = Inputs { members: schema.servers[servers[coordinator]].members.clone(), ..inputs };
         let stages: Vec<_> = plan.gathers().flat_map(|gather| gather.stages(&inputs)).collect();
+        let tables = schema.catalog().tables.values().filter(|_| request.route.snapshots.is_some());
         let opening = Opening {
             lock_wait: Some(request.lock_timeout.map_or(LOCK_WAIT, |own| own.min(LOCK_WAIT))),
             freeze_clock: plan.volatility == Volatility::Clock,
             single_use: schema.catalog().functions.values().any(|function| function.user_defined)
                 && plan.volatility == Volatility::ShardLocal,
+            table_names: tables.map(|table| table.name.name.clone()).collect(),
             ..self.opening(request, pace)
         };
+        // It would take the connection, and so the snapshot, with it.
+        if opening.single_use && request.route.snapshots.is_some() && inputs.dialect() == Dialect::MySql {
+            let refusal = "a REPEATABLE READ transaction can call only the stored functions that are declared pure";
+            return Err(Setback::Failed(ErrorKind::Unsupported.error(refusal)));
+        }
         let only: Vec<Option<&Member>> = servers.iter().map(|server| only_shard(prepared, &aim, *server)).collect();
         let (watches, could_narrow): (Vec<_>, Vec<_>) =
             servers.iter().zip(&only).map(|(server, only)| schema.servers[*server].watch(*only)).unzip();

@@ -78,23 +78,19 @@ impl Broker {
                 .await?;
         }
         let mut greeting = session.greeting().await?;
-        if greeting.tables.extract_if(.., |table| is_index_part(table)).count() > 0 {
+        if greeting.tables.iter().any(|table| is_index_part(table)) {
             self.0.lasting.indexed_servers.lock().insert(server.name.clone());
         }
         let is_another_shards = |table: &String| {
             self.dialect() == Dialect::Postgres
                 && table.split_once('.').is_some_and(|(schema, _)| server.has_shard_in(schema.trim_matches('"')))
         };
-        let as_queried = |table: String| {
-            let family = self
-                .0
-                .layout
-                .all_numbered()
-                .find(|(_, family)| family.in_lower_case().number(&table.to_lowercase()).is_some());
-            family.map_or(table, |(name, _)| name.clone())
-        };
         let mut seen = HashSet::new();
-        let tables = greeting.tables.into_iter().filter(|table| !is_another_shards(table)).map(as_queried);
+        let tables = greeting
+            .tables
+            .into_iter()
+            .filter(|table| !is_another_shards(table))
+            .filter_map(|table| self.as_queried(table));
         greeting.tables = tables.filter(|table| seen.insert(table.clone())).collect();
         Ok(greeting)
     }

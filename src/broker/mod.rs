@@ -12,7 +12,9 @@ mod aim;
 mod attempt;
 mod check;
 mod coordinator;
+mod cursor;
 mod discovery;
+mod estimate;
 mod explain;
 mod gather;
 mod inspect;
@@ -24,7 +26,9 @@ mod prepare;
 mod pull;
 mod query;
 mod range;
+mod reflect;
 mod request;
+mod results;
 mod route;
 mod rows;
 mod run;
@@ -35,6 +39,7 @@ mod snapshot;
 mod source;
 mod stored;
 mod survey;
+mod transaction;
 mod types;
 mod verbatim;
 mod watch;
@@ -44,6 +49,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use check::Finding;
+pub(crate) use cursor::StoredCursor;
 pub(crate) use explain::Explanation;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
@@ -51,6 +57,7 @@ pub use page::Page;
 pub(crate) use positions::{Health, Report, Upkeep};
 pub(crate) use query::{Anchor, Param};
 pub use query::{PageRequest, Query};
+pub(crate) use reflect::Shown;
 pub(crate) use request::{Pace, Request};
 pub(crate) use run::Summary;
 pub(crate) use running::Running;
@@ -58,6 +65,7 @@ pub(crate) use sink::{JsonRows, Sink};
 pub use stored::StoredResult;
 pub(crate) use stored::{Encoding, Unclaimed};
 use tokio_util::task::TaskTracker;
+pub(crate) use transaction::Snapshots;
 
 use crate::error::fail;
 use crate::memory::Budget;
@@ -193,8 +201,12 @@ impl Broker {
         }
     }
 
-    pub(crate) fn store(&self) -> &Store {
+    fn store(&self) -> &Store {
         &self.0.lasting.store
+    }
+
+    pub(crate) async fn set_quota(&self, settings: &Settings) -> Result<()> {
+        self.store().set_quota(settings).await
     }
 
     pub(crate) fn origin(&self) -> &Origin {

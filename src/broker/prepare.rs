@@ -185,6 +185,9 @@ pub(super) async fn describe_as_written(
     for (table, real) in &inputs.members.home.tables {
         columns.iter_mut().for_each(|ty| {
             ty.column.name = ty.column.name.replace(&text.dialect.quote(real), table).replace(real, table);
+            let definition = ty.wire.definition.iter_mut().map(Arc::make_mut);
+            let tables = definition.flat_map(|own| [&mut own.table, &mut own.real_table]);
+            tables.filter(|name| *name == real).for_each(|name| name.clone_from(table));
             // A whole row has the type of its table.
             if ty.column.native_type == *real {
                 ty.column.native_type.clone_from(table);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Snapshots;
 use crate::Strategy;
 use crate::sql::Bound;
 use crate::store::ResultId;
@@ -22,9 +23,12 @@ pub struct Query {
     /// Otherwise it is given a new one.
     pub(crate) id: Option<ResultId>,
     pub(crate) lock_timeout: Option<Duration>,
-    /// A PostgreSQL client's run-time parameters, and the type ids that it gave the query's parameters.
+    /// A client's settings for the shards, and on PostgreSQL the type ids that it gave the query's parameters.
     pub(crate) session: Arc<[(String, String)]>,
     pub(crate) declared_types: Vec<u32>,
+    pub(crate) snapshots: Option<Arc<Snapshots>>,
+    /// The LIMIT of a query that has none.
+    pub(crate) default_limit: Option<u64>,
 }
 
 #[derive(Clone, Debug)]

@@ -19,6 +19,8 @@ pub(super) struct Range {
     /// Nothing for the whole answer, which needs no tokens.
     pub rows: Option<u64>,
     pub with_total: bool,
+    /// Other requests will ask for the rows around it.
+    pub is_page: bool,
 }
 
 /// A range as plain offsets.
@@ -41,8 +43,15 @@ pub(super) struct Found {
 }
 
 impl Range {
-    pub const WHOLE: Self =
-        Self { from: Token::Start, is_backward: false, is_inclusive: false, skip: 0, rows: None, with_total: false };
+    pub const WHOLE: Self = Self {
+        from: Token::Start,
+        is_backward: false,
+        is_inclusive: false,
+        skip: 0,
+        rows: None,
+        with_total: false,
+        is_page: false,
+    };
 
     pub fn of(request: &Request, page: &PageRequest) -> Result<Self> {
         let (from, is_backward) = match &page.anchor {
@@ -52,7 +61,15 @@ impl Range {
             Anchor::Before(token) => (Token::decode(token, request.query_id())?, true),
         };
         let skip = page.offset.min(i64::MAX as u64);
-        Ok(Self { from, is_backward, is_inclusive: false, skip, rows: Some(page.rows), with_total: page.with_total })
+        Ok(Self {
+            from,
+            is_backward,
+            is_inclusive: false,
+            skip,
+            rows: Some(page.rows),
+            with_total: page.with_total,
+            is_page: true,
+        })
     }
 
     pub fn counts_from_end(&self) -> bool {

@@ -109,7 +109,7 @@ impl Broker {
 
     pub(crate) fn accept(&self, query: &Query) -> Result<Request> {
         let (dialect, settings) = (self.dialect(), self.settings());
-        // A connection to the PostgreSQL port outlasts a reload.
+        // A connection to a wire port outlasts a reload.
         if query.user.as_ref().is_some_and(|user| !settings.family(keys::AUTH_TOKEN).any(|(known, _)| known == user)) {
             fail!(Unauthenticated, "this user is no longer in the settings");
         }
@@ -126,7 +126,7 @@ impl Broker {
         let params: Arc<[Bound]> = query.params.iter().map(|param| bound(dialect, param)).collect::<Result<_>>()?;
         let options = Options(text.options.iter().chain(&query.options).collect());
         if let Some(name) = SESSION_SETTINGS.iter().find(|name| options.text(name).is_some()) {
-            fail!(BadRequest, "SET gives only query options here, so {name} would have no effect; use --pg-listen");
+            fail!(BadRequest, "SET gives only query options here, so {name} would have no effect; use a wire port");
         }
         let decimals_as_doubles = match options.text("decimalsAs").map(str::to_ascii_lowercase).as_deref() {
             None | Some("string") => false,
@@ -142,7 +142,9 @@ impl Broker {
             })
         });
         let lag = lag.transpose()?.unwrap_or(settings.duration(keys::MAX_REPLICA_LAG));
-        let route = self.route(query.shards.as_deref(), query.user.as_ref(), lag)?;
+        let mut route = self.route(query.shards.as_deref(), query.user.as_ref(), lag)?;
+        route.snapshots = query.snapshots.clone();
+        let window = text.window(&params)?;
         route.check_search_path(&query.session)?;
         let held_text = self.memory().reservation();
         held_text
@@ -161,7 +163,7 @@ impl Broker {
         });
         Ok(Request {
             tag: tag(dialect, &running, &text.comments).into(),
-            window: text.window(&params)?,
+            window: Window { limit: window.limit.or(query.default_limit), ..window },
             route,
             session: if dialect == Dialect::Pinot { options.foreign()? } else { query.session.clone() },
             strategy: query
@@ -169,7 +171,10 @@ impl Broker {
                 .or(options.text("strategy").map(Strategy::from_str).transpose()?)
                 .unwrap_or_default(),
             max_stale: query
-                .max_stale
+                .snapshots
+                .as_ref()
+                .map(|_| Duration::ZERO)
+                .or(query.max_stale)
                 .or(millis("maxStaleMs")?)
                 .unwrap_or(Duration::from_millis(settings.number(keys::MAX_STALE_MS))),
             timeout: query.timeout.or(millis("timeoutMs")?).filter(|timeout| !timeout.is_zero()),
@@ -220,6 +225,11 @@ impl Broker {
 }
 
 impl Request {
+    /// The query's own.
+    pub fn offset(&self) -> u64 {
+        self.window.offset
+    }
+
     /// The same request, for the servers that are left if the error found one down.
     pub(super) fn around(&self, error: &crate::Error) -> Option<Self> {
         Some(Self { route: self.route.around(error)?, ..self.clone() })

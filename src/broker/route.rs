@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::admission::has_several_users;
-use super::{Broker, Digest, digest};
+use super::{Broker, Digest, Snapshots, digest};
 use crate::error::fail;
 use crate::shard::{Login, Server};
 use crate::{Error, Result};
@@ -24,6 +24,8 @@ pub(super) struct Route {
     pub id: Digest,
     /// Set if servers have been left out because they are down: why the first was. Only what needs none of them may be answered.
     pub outage: Option<Error>,
+    /// Those of the client's transaction, if it keeps any.
+    pub snapshots: Option<Arc<Snapshots>>,
     prefers_primaries: Arc<AtomicBool>,
 }
 
@@ -50,7 +52,17 @@ impl Broker {
         let (only, login) = (names.map(<[String]>::to_vec), self.0.fleet.login(user).cloned());
         let id = digest(&(servers.iter().map(|server| &server.name).collect::<Vec<_>>(), &only, &login));
         let sharer = user.filter(|_| has_several_users(self.settings())).cloned();
-        Ok(Route { sharer, servers, only, login, max_lag, id, outage: None, prefers_primaries: Arc::default() })
+        Ok(Route {
+            sharer,
+            servers,
+            only,
+            login,
+            max_lag,
+            id,
+            outage: None,
+            snapshots: None,
+            prefers_primaries: Arc::default(),
+        })
     }
 
     /// Whether the two users' queries run with the same rights.

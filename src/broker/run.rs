@@ -11,7 +11,7 @@ use super::range::{Found, Range};
 use super::{Broker, Pace, Request, Sink};
 use crate::error::fail;
 use crate::page::token::Token;
-use crate::plan::{Gather, Joining};
+use crate::plan::{Gather, Joining, Window};
 use crate::sql::Volatility;
 use crate::{ErrorKind, Result};
 
@@ -43,6 +43,15 @@ impl Broker {
         sink: &mut dyn Sink,
     ) -> Result<Summary> {
         Ok(self.run(request, &Range { skip: offset, ..Range::WHOLE }, pace, sink).await?.1)
+    }
+
+    /// Sends the whole answer, and gives the number of rows that it would have with no LIMIT or OFFSET.
+    pub(crate) async fn stream_and_count(&self, request: &Request, sink: &mut dyn Sink) -> Result<u64> {
+        let mut unlimited = request.clone();
+        let Window { offset, limit } = std::mem::take(&mut unlimited.window);
+        let range = Range { skip: offset, rows: limit, with_total: true, ..Range::WHOLE };
+        let (found, _) = self.run(&unlimited, &range, Pace::Long, sink).await?;
+        found.total.ok_or_else(|| ErrorKind::Internal.error("the rows were not counted"))
     }
 
     pub(super) async fn run(
@@ -87,7 +96,7 @@ impl Broker {
         let (mut request, mut attempts_left, mut may_guess) = (Cow::Borrowed(request), MOST_ATTEMPTS, true);
         loop {
             let prepared = self.prepare(&request).await?;
-            if range.rows.is_some() && prepared.plan.row_volatility == Volatility::Random {
+            if range.is_page && prepared.plan.row_volatility == Volatility::Random {
                 fail!(Unsupported, "{RANDOM_ROWS}");
             }
             let resumes_gather =
@@ -97,6 +106,7 @@ impl Broker {
                     Cow::Owned(request.with_joining(if resumes_gather { Joining::Gathered } else { Joining::Counted }));
                 continue;
             }
+            self.hold_snapshots(&request).await?;
             request.memory.refund(u64::MAX);
             match Box::pin(self.attempt(&request, &prepared, (range, pace), may_guess, sink)).await {
                 Ok(done) => return Ok(done),

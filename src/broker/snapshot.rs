@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
 
-use super::Broker;
 use super::route::Route;
+use super::{Broker, Snapshots};
 use crate::row::Batch;
 use crate::shard::{Endpoint, Opening, Session};
 use crate::sql::Statement;
@@ -30,7 +30,7 @@ pub(super) struct Snapshot<'a> {
 impl<'a> Snapshot<'a> {
     /// On primaries, for planning. A replica may lack a migration, and what is learnt here is cached.
     pub async fn open(broker: &'a Broker, route: &'a Route, servers: &[usize], opening: Opening) -> Self {
-        Self::within(Duration::ZERO, (broker, route), servers, opening, |_, opening| opening).await
+        Self::within((Duration::ZERO, None), (broker, route), servers, opening, |_, opening| opening).await
     }
 
     /// `for_server` adds what is one server's own to the common opening.
@@ -41,26 +41,35 @@ impl<'a> Snapshot<'a> {
         opening: Opening,
         for_server: impl Fn(usize, Opening) -> Opening,
     ) -> Self {
-        Self::within(route.allowed_lag(), (broker, route), servers, opening, for_server).await
+        Self::within((route.allowed_lag(), route.snapshots.as_deref()), (broker, route), servers, opening, for_server)
+            .await
     }
 
     async fn within(
-        allowed_lag: Duration,
+        (allowed_lag, held): (Duration, Option<&Snapshots>),
         (broker, route): (&'a Broker, &'a Route),
         servers: &[usize],
         opening: Opening,
         for_server: impl Fn(usize, Opening) -> Opening,
     ) -> Self {
         let (mut sessions, mut places, mut lag) = (Vec::new(), Vec::new(), None);
-        let chosen: Vec<_> = servers.iter().map(|server| route.servers[*server].choose(allowed_lag)).collect();
+        let hold = |server: usize| held?.of(&route.servers[server].name);
+        let choose = |server: &usize| match hold(*server) {
+            Some(hold) => (hold.endpoint.clone(), None),
+            None => route.servers[*server].choose(allowed_lag),
+        };
+        let chosen: Vec<_> = servers.iter().map(choose).collect();
         for (endpoint, _) in &chosen {
             endpoint.allow_for_recovery().await;
         }
         for (server, (endpoint, own_lag)) in servers.iter().zip(chosen) {
-            let own = Arc::new(for_server(*server, opening.clone()));
-            sessions
-                .push(Session::open(endpoint.permit(route.login.as_ref(), route.sharer.as_ref()).await, own.clone()));
-            places.push((endpoint, own.home.clone()));
+            let (own, login, sharer) =
+                (for_server(*server, opening.clone()), route.login.as_ref(), route.sharer.as_ref());
+            places.push((endpoint.clone(), own.home.clone()));
+            sessions.push(match hold(*server) {
+                Some(hold) => hold.session(login, sharer, own).await,
+                None => Session::open(endpoint.permit(login, sharer).await, Arc::new(own)),
+            });
             lag = lag.max(own_lag);
         }
         let (side_trips, side_rows) = Default::default();

@@ -28,28 +28,31 @@ pub struct StoredResult {
     pub rows: u64,
 }
 
-/// How rows are kept.
+/// How rows are written, to be kept or sent.
 pub(crate) trait Encoding: Send {
-    fn selection(&self, width: usize) -> Selection;
-
-    fn begin(&mut self, columns: &[Type]);
-
-    fn write(&mut self, row: Row<'_>, out: &mut Vec<u8>);
-
-    fn columns(&self) -> Vec<Column>;
-}
-
-impl Encoding for JsonRows {
     fn selection(&self, width: usize) -> Selection {
         super::sink::reply_selection(width)
     }
 
-    fn begin(&mut self, columns: &[Type]) {
+    fn begin(&mut self, columns: &[Type]) -> Result<()>;
+
+    fn write(&mut self, row: Row<'_>, out: &mut Vec<u8>) -> Result<()>;
+
+    /// What a stored result says of them, which a private one need not.
+    fn columns(&self) -> Vec<Column> {
+        Vec::new()
+    }
+}
+
+impl Encoding for JsonRows {
+    fn begin(&mut self, columns: &[Type]) -> Result<()> {
         Self::begin(self, columns);
+        Ok(())
     }
 
-    fn write(&mut self, row: Row<'_>, out: &mut Vec<u8>) {
+    fn write(&mut self, row: Row<'_>, out: &mut Vec<u8>) -> Result<()> {
         Self::write(self, row, out);
+        Ok(())
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -223,7 +226,7 @@ impl<E: Encoding> Sink for Storing<'_, E> {
     }
 
     async fn begin(&mut self, columns: &[Type]) -> Result<()> {
-        self.encoding.begin(columns);
+        self.encoding.begin(columns)?;
         self.header.columns = self.encoding.columns();
         let writer = self.writer.insert(self.store.begin(self.header.clone()).await?);
         self.opened.take().map(|opened| opened.send(writer.cancelled()));
@@ -232,11 +235,12 @@ impl<E: Encoding> Sink for Storing<'_, E> {
     }
 
     fn push(&mut self, row: Row<'_>) -> Result<()> {
-        self.block.push_with(|out| self.encoding.write(row, out));
+        let mut outcome = Ok(());
+        self.block.push_with(|out| outcome = self.encoding.write(row, out));
         if self.block.is_full() {
             self.full.push(std::mem::take(&mut self.block));
         }
-        Ok(())
+        outcome
     }
 
     async fn flush(&mut self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Has a shard describe a plan's statements, which gives the plan its types and shows that the shard can run them.
 
+use std::sync::Arc;
+
 use crate::error::fail;
 use crate::plan::{Coordinator, Fetch, Gather, Inputs, Method, Plan, Rows};
 use crate::row::{Column, Kind};
@@ -26,11 +28,25 @@ pub(super) async fn add_types(plan: &mut Plan, inputs: &Inputs, columns: &mut [T
             // Partial results come back as BIGINT. With parameters, the type as written was a guess.
             Dialect::MySql
                 if (column.column.kind, found.column.kind) == (Kind::Int, Kind::Long) && inputs.params.is_empty() => {}
-            Dialect::MySql => column.column = Column { name: column.column.name.clone(), ..found.column },
+            Dialect::MySql => {
+                if !inputs.params.is_empty() && column.column.native_type != found.column.native_type {
+                    redefine(column, &found);
+                }
+                column.column = Column { name: column.column.name.clone(), ..found.column }
+            }
             _ => {}
         }
     }
     Ok(())
+}
+
+/// Gives a MySQL column the type that it has once its parameters have values, and leaves it its names.
+pub(super) fn redefine(column: &mut Type, found: &Type) {
+    if let Some((own, found)) = column.wire.definition.as_mut().zip(found.wire.definition.as_deref()) {
+        let own = Arc::make_mut(own);
+        (own.type_code, own.collation, own.length, own.flags, own.decimals) =
+            (found.type_code, found.collation, found.length, found.flags, found.decimals);
+    }
 }
 
 /// The shard accepted the user's own statement, so a mistake in one of Riffle's is no mistake of the user's.

@@ -6,12 +6,13 @@ use super::attempt::Run;
 use super::gather::{Gathered, slices};
 use super::range::{Found, Range, total_within};
 use super::sink::{Sink, pour};
+use super::types::redefine;
 use crate::Result;
 use crate::error::fail;
 use crate::plan::{Selection, Verbatim};
 use crate::row::BatchStream;
 use crate::settings::keys;
-use crate::sql::{Dialect, Sorting, Type};
+use crate::sql::{Dialect, Statement};
 
 impl Run<'_> {
     pub async fn verbatim(&self, verbatim: &Verbatim, range: &Range, sink: &mut dyn Sink) -> Result<Found> {
@@ -39,13 +40,12 @@ impl Run<'_> {
             range.rows.is_some() || own_end.is_some() || window.offset > 0,
         )?;
         let first = rows.try_next().await?;
+        let mut columns = self.prepared.columns.clone();
         match self.snapshot.sessions[0].reported_columns() {
-            Some(columns) => {
-                sink.begin(&columns.into_iter().map(|column| Type::new(column, Sorting::Unknown)).collect::<Vec<_>>())
-                    .await?
-            }
-            None => sink.begin(&self.prepared.columns).await?,
+            Some(reported) if self.inputs.dialect() == Dialect::Pinot => columns = reported,
+            reported => columns.iter_mut().zip(reported.iter().flatten()).for_each(|(own, ran)| redefine(own, ran)),
         }
+        sink.begin(&columns).await?;
         let read = pour(first, rows, wanted.offset, span.rows, sink).await?;
         Ok(span.found(read.min(wanted.limit.unwrap_or(u64::MAX)), total.filter(|_| range.with_total)))
     }
@@ -60,7 +60,8 @@ impl Run<'_> {
     ) -> Result<BatchStream> {
         let session = &self.snapshot.sessions[0];
         if self.inputs.dialect() != Dialect::Pinot {
-            return Ok(session.stream(verbatim.select(&self.inputs, &slices(gathered), selection, end)));
+            let statement = verbatim.select(&self.inputs, &slices(gathered), selection, end);
+            return Ok(session.stream(Statement { reports_columns: !self.request.params.is_empty(), ..statement }));
         }
         // Pinot must be given a LIMIT, and an answer that reaches it has been cut short.
         let (key, mut read) = (keys::MAX_GATHER_ROWS, 0);

@@ -73,7 +73,10 @@ impl Demo {
             });
         }
         let same = settings.clone();
-        serve::serve(&settings, Box::new(move || Ok(same.clone())), &self.listen, None, |url| print(welcome(url))).await
+        serve::serve(&settings, Box::new(move || Ok(same.clone())), &self.listen, Default::default(), |url| {
+            print(welcome(url))
+        })
+        .await
     }
 }
 

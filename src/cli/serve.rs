@@ -8,7 +8,7 @@ use crate::broker::{Finding, Upkeep};
 use crate::http::{self, Front};
 use crate::listen::{Listener, Shutdown, Signals};
 use crate::reload::{Live, Loader};
-use crate::{Broker, Result, Settings, pgwire, proxy};
+use crate::{Broker, Result, Settings, mywire, pgwire, proxy};
 
 #[derive(Args)]
 pub(super) struct Serve {
@@ -20,6 +20,16 @@ pub(super) struct Serve {
     /// Where to serve PostgreSQL's wire protocol, before PostgreSQL shards
     #[arg(long, value_name = "ADDR")]
     pg_listen: Option<String>,
+    /// Where to serve MySQL's wire protocol, before MySQL or MariaDB shards
+    #[arg(long, value_name = "ADDR")]
+    mysql_listen: Option<String>,
+}
+
+/// Where to serve each engine's own protocol.
+#[derive(Default)]
+pub(super) struct WireAddresses {
+    postgres: Option<String>,
+    mysql: Option<String>,
 }
 
 #[derive(Args)]
@@ -39,7 +49,8 @@ impl Serve {
         let settings = self.shards.load()?;
         start_logging(&settings, "info");
         let load = Box::new(move || self.shards.load());
-        serve(&settings, load, &self.listen, self.pg_listen.as_deref(), |url| tracing::info!("serving on {url}")).await
+        let wire = WireAddresses { postgres: self.pg_listen, mysql: self.mysql_listen };
+        serve(&settings, load, &self.listen, wire, |url| tracing::info!("serving on {url}")).await
     }
 }
 
@@ -66,7 +77,7 @@ pub(super) async fn serve(
     settings: &Settings,
     load: Loader,
     address: &str,
-    wire_address: Option<&str>,
+    wire: WireAddresses,
     announce: impl FnOnce(&str),
 ) -> Result<()> {
     let (users, shutdown) = (Users::new(settings)?, Shutdown::default());
@@ -78,10 +89,16 @@ pub(super) async fn serve(
     broker.limit_sqlite_heap();
     let live = Live::new(settings, Some(broker), load)?;
     live.reload_on_hangup()?;
-    if let Some(address) = wire_address {
+    if let Some(address) = &wire.postgres {
         let port = pgwire::Port::new(live.clone(), shutdown.clone())?;
         let listener = Listener::bind(address, &users, settings).await?;
         tracing::info!("serving PostgreSQL's protocol on {}", listener.address);
+        tokio::spawn(port.serve(listener));
+    }
+    if let Some(address) = &wire.mysql {
+        let port = mywire::Port::new(live.clone(), shutdown.clone())?;
+        let listener = Listener::bind(address, &users, settings).await?;
+        tracing::info!("serving MySQL's protocol on {}", listener.address);
         tokio::spawn(port.serve(listener));
     }
     let front = Front::new(live.clone(), shutdown.clone());

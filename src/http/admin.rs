@@ -96,7 +96,7 @@ pub(super) async fn change_configs(
         }
         changed.set_literal(&key, &value)?;
     }
-    app.broker.store().set_quota(&changed).await?;
+    app.broker.set_quota(&changed).await?;
     *settings = changed;
     Ok(Json(serde_json::json!({"status": "Updated cluster config."})))
 }

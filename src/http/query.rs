@@ -93,7 +93,7 @@ pub(super) struct SqlParams {
 }
 
 impl SqlBody {
-    fn into_query(self, caller: &Caller) -> Result<Query> {
+    fn into_query(self, caller: &Caller, headers: &HeaderMap) -> Result<Query> {
         let pieces = self
             .query_options
             .iter()
@@ -104,8 +104,11 @@ impl SqlBody {
             Some((key, value)) => Ok((key.trim().to_owned(), value.trim().to_owned())),
             None => fail!(BadRequest, "the query option \"{piece}\" should be key=value"),
         };
+        let database = headers
+            .get("database")
+            .map(|name| ("database".to_owned(), String::from_utf8_lossy(name.as_bytes()).into()));
         Ok(Query {
-            options: pieces.map(option).collect::<Result<_>>()?,
+            options: database.map(Ok).into_iter().chain(pieces.map(option)).collect::<Result<_>>()?,
             params: self.params.into_iter().flatten().map(|json| Param::Json(json.to_string())).collect(),
             shards: self.shards,
             strategy: self.strategy.as_deref().map(str::parse).transpose()?,
@@ -118,7 +121,7 @@ impl SqlBody {
 }
 
 impl PageBody {
-    fn split(self, app: &App, caller: &Caller) -> Result<(Query, PageRequest)> {
+    fn split(self, app: &App, caller: &Caller, headers: &HeaderMap) -> Result<(Query, PageRequest)> {
         let Self { sql, params, query_options, shards, strategy, max_stale_ms, .. } = self;
         let anchor = match (self.after, self.before, self.from_end.unwrap_or(false)) {
             (None, None, false) => Anchor::Start,
@@ -134,7 +137,7 @@ impl PageBody {
             anchor,
             with_total: self.with_total.unwrap_or(false),
         };
-        Ok((SqlBody { sql, params, query_options, shards, strategy, max_stale_ms }.into_query(caller)?, page))
+        Ok((SqlBody { sql, params, query_options, shards, strategy, max_stale_ms }.into_query(caller, headers)?, page))
     }
 }
 
@@ -149,7 +152,7 @@ pub(super) async fn post_sql(
     headers: HeaderMap,
     Body(body): Body<SqlBody>,
 ) -> Response {
-    answer(&app, &caller, &storing, body).await.unwrap_or_else(|error| {
+    answer(&app, &storing, body.into_query(&caller, &headers)).await.unwrap_or_else(|error| {
         let mut response = error_response(&error);
         let wants_status =
             headers.get("pinot-use-http-status-for-errors").and_then(|value| parse_flag(value.to_str().ok()?));
@@ -160,16 +163,17 @@ pub(super) async fn post_sql(
     })
 }
 
-/// The same as `POST /query/sql`.
+/// The same as `POST /query/sql`. With Pinot as the source, it asks for the multi-stage engine.
 #[utoipa::path(post, path = "/query", tag = "queries", params(Storing), request_body = SqlBody, responses((status = 200, body = Reply), Failed))]
 pub(super) async fn post_multistage(
     app: State<App>,
     caller: Extension<Caller>,
     storing: Params<Storing>,
     headers: HeaderMap,
-    body: Body<SqlBody>,
+    Body(mut body): Body<SqlBody>,
 ) -> Response {
-    post_sql(app, caller, storing, headers, body).await
+    body.query_options = Some(format!("useMultistageEngine=true;{}", body.query_options.unwrap_or_default()));
+    post_sql(app, caller, storing, headers, Body(body)).await
 }
 
 /// The same as `POST /query/sql`, with the SQL in the query string.
@@ -184,8 +188,8 @@ pub(super) async fn get_sql(
     post_sql(app, caller, storing, headers, Body(SqlBody { sql, query_options, ..SqlBody::default() })).await
 }
 
-async fn answer(App { broker, .. }: &App, caller: &Caller, storing: &Storing, body: SqlBody) -> Result<Response> {
-    let request = broker.accept(&body.into_query(caller)?)?;
+async fn answer(App { broker, .. }: &App, storing: &Storing, query: Result<Query>) -> Result<Response> {
+    let request = broker.accept(&query?)?;
     if storing.do_paginate != Some(true) && storing.get_cursor != Some(true) && request.cursor_rows.is_none() {
         return Ok(Reply::whole(broker.answer(&request, 0).await?, request.memory));
     }
@@ -211,12 +215,13 @@ pub(super) async fn page(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     RawQuery(misplaced): RawQuery,
+    headers: HeaderMap,
     Body(body): Body<PageBody>,
 ) -> Result<Response, Failure> {
     if misplaced.is_some_and(|fields| !fields.is_empty()) {
         return Err(ErrorKind::BadRequest.error("a live page's fields go in the body, not in the query string").into());
     }
-    let (query, page) = body.split(&app, &caller)?;
+    let (query, page) = body.split(&app, &caller, &headers)?;
     let request = app.broker.accept(&query)?;
     Ok(Reply::live(app.broker.page_of(&request, &page).await?, request.memory))
 }
@@ -226,8 +231,9 @@ pub(super) async fn page(
 pub(super) async fn explain(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
+    headers: HeaderMap,
     Body(body): Body<PageBody>,
 ) -> Result<Json<Explanation>, Failure> {
-    let (query, page) = body.split(&app, &caller)?;
+    let (query, page) = body.split(&app, &caller, &headers)?;
     Ok(Json(app.broker.explain(&app.broker.accept(&query)?, Some(&page)).await?))
 }

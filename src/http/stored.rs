@@ -17,7 +17,7 @@ use super::reply::Reply;
 use super::{App, Failure};
 use crate::access::Caller;
 use crate::export::{Encoder, Format};
-use crate::store::{Metadata, ResultId, not_found};
+use crate::store::Metadata;
 use crate::{Error, ErrorKind, Result};
 
 /// What an export holds at most: blocks that are read ahead, and for Parquet and Arrow a group of rows.
@@ -84,33 +84,6 @@ struct Files {
     metadata_file: String,
 }
 
-/// Another user's result looks like none at all.
-async fn find_to_delete(app: &App, caller: &Caller, id: &str) -> Result<Arc<Metadata>> {
-    let metadata = app.broker.store().metadata(id.parse()?).await?;
-    Some(metadata)
-        .filter(|found| !found.header.private && caller.may_touch(found.header.owner.as_ref()))
-        .ok_or_else(|| not_found(id))
-}
-
-/// Even to an admin, so does one that was read with the rights of another login.
-async fn find(app: &App, caller: &Caller, id: &str) -> Result<Arc<Metadata>> {
-    let found = find_to_delete(app, caller, id).await?;
-    Some(found)
-        .filter(|found| app.broker.share_a_login(caller.name.as_ref(), found.header.owner.as_ref()))
-        .ok_or_else(|| not_found(id))
-}
-
-async fn visible(app: &App, caller: &Caller, whose: &Whose) -> Result<Vec<Arc<Metadata>>> {
-    let is_own_only = whose.mine == Some(true);
-    if !is_own_only {
-        caller.check_admin()?;
-    }
-    let mut results = app.broker.store().list().await?;
-    results.retain(|result| !result.header.private && (!is_own_only || result.header.owner == caller.name));
-    results.retain(|result| app.broker.share_a_login(caller.name.as_ref(), result.header.owner.as_ref()));
-    Ok(results)
-}
-
 /// A page of a stored result.
 #[utoipa::path(get, path = "/responseStore/{id}/results", tag = "stored", params(("id" = String, Path), Slice), responses((status = 200, body = StoredPage), Failed))]
 pub(super) async fn page(
@@ -119,15 +92,7 @@ pub(super) async fn page(
     Segment(id): Segment,
     Params(slice): Params<Slice>,
 ) -> Result<Response, Failure> {
-    let result: ResultId = id.parse()?;
-    // A result whose query has just failed has no metadata, and reading it gives its owner the reason.
-    if let Err(error) = find(&app, &caller, &id).await
-        && !app.broker.store().failed_owner(result).is_some_and(|owner| {
-            caller.may_touch(owner.as_ref()) && app.broker.share_a_login(caller.name.as_ref(), owner.as_ref())
-        })
-    {
-        return Err(error.into());
-    }
+    let result = app.broker.results(&caller).readable(&id).await?;
     let rows = slice.num_rows.unwrap_or(app.broker.default_page_rows());
     let (_admitted, memory) = (app.broker.admit(caller.name.as_ref())?, app.broker.memory().reservation());
     let (page, metadata) = app.broker.fetch_page(result, (slice.offset.unwrap_or(0), rows), &memory).await?;
@@ -153,7 +118,7 @@ pub(super) async fn metadata(
     Extension(caller): Extension<Caller>,
     Segment(id): Segment,
 ) -> Result<Json<Reply>, Failure> {
-    Ok(Json(Reply::metadata(&*find(&app, &caller, &id).await?)))
+    Ok(Json(Reply::metadata(&*app.broker.results(&caller).find(&id).await?)))
 }
 
 /// What is known of a stored result, as an array of one.
@@ -173,7 +138,15 @@ pub(super) async fn list(
     Extension(caller): Extension<Caller>,
     Params(whose): Params<Whose>,
 ) -> Result<Json<Vec<Reply>>, Failure> {
-    Ok(Json(visible(&app, &caller, &whose).await?.iter().map(|result| Reply::metadata(result)).collect()))
+    Ok(Json(
+        app.broker
+            .results(&caller)
+            .list(whose.mine == Some(true))
+            .await?
+            .iter()
+            .map(|result| Reply::metadata(result))
+            .collect(),
+    ))
 }
 
 /// The stored results, and where their files are.
@@ -183,7 +156,7 @@ pub(super) async fn list_for_startree(
     Extension(caller): Extension<Caller>,
     Params(whose): Params<Whose>,
 ) -> Result<Json<Listing>, Failure> {
-    let r#type = if app.broker.store().protocol() == "memory" { "memory" } else { "fs" };
+    let r#type = if app.broker.results(&caller).are_in_memory() { "memory" } else { "fs" };
     let listed = |result: &Arc<Metadata>| {
         let folder = result.location.trim_end_matches('/');
         let files = |num_rows| Files {
@@ -200,7 +173,16 @@ pub(super) async fn list_for_startree(
             response_metadata: result.rows.map(files).into_iter().collect(),
         }
     };
-    Ok(Json(Listing { result_metadata_list: visible(&app, &caller, &whose).await?.iter().map(listed).collect() }))
+    Ok(Json(Listing {
+        result_metadata_list: app
+            .broker
+            .results(&caller)
+            .list(whose.mine == Some(true))
+            .await?
+            .iter()
+            .map(listed)
+            .collect(),
+    }))
 }
 
 /// Deletes a stored result, and cancels its query if that is still running.
@@ -210,7 +192,7 @@ pub(super) async fn delete(
     Extension(caller): Extension<Caller>,
     Segment(id): Segment,
 ) -> Result<String, Failure> {
-    app.broker.store().delete(find_to_delete(&app, &caller, &id).await?.header.id).await?;
+    app.broker.results(&caller).delete(&id).await?;
     Ok(format!("Query Results for {id} deleted."))
 }
 
@@ -231,8 +213,7 @@ pub(super) async fn sweep(
     Extension(caller): Extension<Caller>,
     Params(sweep): Params<Sweep>,
 ) -> Result<String, Failure> {
-    caller.check_admin()?;
-    Ok(format!("Deleted {} expired response(s).", app.broker.store().sweep(sweep.expired_before).await?))
+    Ok(format!("Deleted {} expired response(s).", app.broker.results(&caller).sweep(sweep.expired_before).await?))
 }
 
 /// Streams a stored result as a file. If it fails part of the way, the connection is cut.
@@ -244,18 +225,12 @@ pub(super) async fn export(
     Params(export): Params<Export>,
 ) -> Result<Response, Failure> {
     let format: Format = export.format.as_deref().unwrap_or("csv").parse()?;
-    let (store, user, memory) = (app.broker.store(), caller.name.as_ref(), app.broker.memory().reservation());
+    let (user, memory) = (caller.name.as_ref(), app.broker.memory().reservation());
     memory.spend((if format.is_typed() { TYPED_EXPORT_BYTES } else { EXPORT_BYTES }).min(memory.most_bytes()))?;
     let admitted = (app.broker.admit(user)?, app.broker.admit_long(user)?, memory);
-    let mut metadata = find(&app, &caller, &id).await?;
-    if format.is_typed() {
-        metadata = store.complete(metadata.header.id).await?;
-    }
-    let writing = (
-        Encoder::new(format, &metadata.header.columns)?,
-        store.scan(metadata.header.id, export.offset.unwrap_or(0)).await?,
-        admitted,
-    );
+    let (metadata, slices) =
+        app.broker.results(&caller).scan(&id, export.offset.unwrap_or(0), format.is_typed()).await?;
+    let writing = (Encoder::new(format, &metadata.header.columns)?, slices, admitted);
     let pieces = stream::try_unfold(Some(writing), async |writing| {
         let Some((mut encoder, mut slices, admitted)) = writing else { return Ok::<_, Error>(None) };
         let Some(slice) = slices.try_next().await? else { return Ok(Some((encoder.finish()?, None))) };

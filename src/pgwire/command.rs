@@ -2,17 +2,35 @@
 
 use sqlparser::tokenizer::Token;
 
+use super::copy::CopyOut;
 use super::cursor::Direction;
 use super::refusal;
+use super::set_config::{self, Call};
 use crate::Result;
-use crate::sql::{Dialect, Lexeme, lex};
+use crate::sql::{Dialect, lex};
+use crate::wire::{Isolation, Words, items, statements};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Command {
-    Query(String),
-    Explain(String),
+    /// With its calls of `set_config`, which would otherwise last only as long as its snapshot.
+    Query(String, Vec<Call>),
+    Explain {
+        sql: String,
+        is_json: bool,
+    },
+    Copy(Box<CopyOut>),
+    Prepare {
+        name: String,
+        types: Vec<String>,
+        sql: String,
+    },
+    Execute {
+        name: String,
+        arguments: Vec<String>,
+    },
     /// With its tag.
-    Begin(&'static str),
+    Begin(&'static str, Option<Isolation>),
+    ImportSnapshot(String),
     End {
         commits: bool,
         chains: bool,
@@ -20,18 +38,14 @@ pub(super) enum Command {
     Savepoint(String),
     Release(String),
     RollbackTo(String),
-    /// No value resets it. With no name, all are reset.
+    /// No value resets it.
     Set {
-        name: Option<String>,
+        name: String,
         value: Option<String>,
         is_local: bool,
     },
-    /// `SELECT set_config(...)`, which would otherwise last only as long as its own snapshot.
-    SetConfig {
-        name: String,
-        value: Argument,
-        is_local: bool,
-    },
+    /// Nothing means all of them.
+    Reset(Option<String>),
     Show(String),
     Declare {
         name: String,
@@ -53,62 +67,30 @@ pub(super) enum Command {
     Idle(&'static str),
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) enum Argument {
-    Text(String),
-    FirstParam,
+impl Command {
+    /// The query in it, which may have parameters.
+    pub fn sql(&self) -> Option<&str> {
+        match self {
+            Self::Query(sql, _) | Self::Explain { sql, .. } | Self::Declare { sql, .. } => Some(sql),
+            _ => None,
+        }
+    }
 }
 
 /// Each statement of the text, or why it is refused.
 pub(super) fn read(sql: &str) -> Result<Vec<Result<Command>>> {
     let sql = sql.trim_start_matches('\u{feff}');
     let lexemes = lex(Dialect::Postgres, sql)?;
-    let mut start = 0;
-    let statements = lexemes.split_inclusive(|lexeme| lexeme.token == Token::SemiColon).filter_map(|words| {
-        let semicolon = words.last().filter(|last| last.token == Token::SemiColon);
-        let (from, to) = (start, semicolon.map_or(sql.len(), |semicolon| semicolon.range.start));
-        start = to + 1;
-        let rest = &words[..words.len() - usize::from(semicolon.is_some())];
-        // A query keeps the comments around it, which say whose it is.
-        let with_comments = |command| {
-            if let Command::Query(_) = command { Command::Query(sql[from..to].trim().to_owned()) } else { command }
-        };
-        (!rest.is_empty()).then(|| Words { sql, rest }.command().map(with_comments))
-    });
-    Ok(statements.collect())
-}
-
-#[derive(Clone, Copy)]
-struct Words<'a> {
-    sql: &'a str,
-    rest: &'a [Lexeme],
+    let command = |(mut words, place): (Words<'_>, std::ops::Range<usize>)| {
+        let command = words.postgres_command(str::trim(&sql[place]))?;
+        words.expect_end().map(|()| command)
+    };
+    Ok(statements(sql, &lexemes).map(command).collect())
 }
 
 impl Words<'_> {
-    /// Takes the phrase's words if they all come next.
-    fn take(&mut self, phrase: &str) -> bool {
-        let count = phrase.split(' ').count();
-        let is_word = |(lexeme, word): (&Lexeme, &str)| lexeme.is(word) || self.sql[lexeme.range.clone()] == *word;
-        let matches = self.rest.len() >= count && self.rest.iter().zip(phrase.split(' ')).all(is_word);
-        self.rest = &self.rest[if matches { count } else { 0 }..];
-        matches
-    }
-
-    fn take_any(&mut self, phrases: &[&str]) -> bool {
-        phrases.iter().any(|phrase| self.take(phrase))
-    }
-
-    fn syntax_error(&self) -> crate::Error {
-        match self.rest.first() {
-            Some(next) => {
-                refusal("42601", format_args!("syntax error at or near \"{:.40}\"", &self.sql[next.range.clone()]))
-            }
-            None => refusal("42601", "syntax error at end of input"),
-        }
-    }
-
     /// A name, a string or a number, as the text that it stands for.
-    fn value(&mut self) -> Result<String> {
+    pub(super) fn value(&mut self) -> Result<String> {
         let sign = if !self.take("+") && self.take("-") { "-" } else { "" };
         let value = match self.rest.first().map(|lexeme| &lexeme.token) {
             Some(Token::Word(word)) if word.quote_style.is_some() => word.value.replace("\"\"", "\""),
@@ -142,22 +124,12 @@ impl Words<'_> {
         Ok(name.to_lowercase())
     }
 
-    fn remainder(&mut self) -> Result<String> {
-        let (first, last) = self.rest.first().zip(self.rest.last()).ok_or_else(|| self.syntax_error())?;
-        self.rest = &[];
-        Ok(self.sql[first.range.start..last.range.end].to_owned())
-    }
-
-    fn command(mut self) -> Result<Command> {
-        let command = self.first_words()?;
-        if self.rest.is_empty() { Ok(command) } else { Err(self.syntax_error()) }
-    }
-
-    fn first_words(&mut self) -> Result<Command> {
+    /// `text` is the whole statement, with its comments.
+    fn postgres_command(&mut self, text: &str) -> Result<Command> {
         Ok(if self.take_any(&["begin work", "begin transaction", "begin"]) {
-            self.transaction_modes().map(|()| Command::Begin("BEGIN"))?
+            Command::Begin("BEGIN", self.transaction_modes()?)
         } else if self.take("start transaction") {
-            self.transaction_modes().map(|()| Command::Begin("START TRANSACTION"))?
+            Command::Begin("START TRANSACTION", self.transaction_modes()?)
         } else if self.take_any(&["commit", "end"]) {
             self.end(true)?
         } else if self.take_any(&["rollback", "abort"]) {
@@ -166,13 +138,16 @@ impl Words<'_> {
             Command::Savepoint(self.value()?)
         } else if self.take_any(&["release savepoint", "release"]) {
             Command::Release(self.value()?)
-        } else if self.take_any(&["set transaction", "set session characteristics as transaction"]) {
-            self.transaction_modes().map(|()| Command::Idle("SET"))?
+        } else if self.take("set transaction snapshot") {
+            Command::ImportSnapshot(self.value()?)
+        } else if self.take("set transaction") {
+            self.set_isolation("transaction_isolation")?
+        } else if self.take("set session characteristics as transaction") {
+            self.set_isolation("default_transaction_isolation")?
         } else if self.take("set") {
             self.set()?
         } else if self.take("reset") {
-            let name = if self.take("all") { None } else { Some(self.setting_name()?) };
-            Command::Set { name, value: None, is_local: false }
+            Command::Reset(if self.take("all") { None } else { Some(self.setting_name()?) })
         } else if self.take("show") {
             Command::Show(self.setting_name()?)
         } else if self.take("declare") {
@@ -189,39 +164,66 @@ impl Words<'_> {
             Command::DiscardAll
         } else if self.take("unlisten *") {
             Command::Idle("UNLISTEN")
-        } else if self.take_any(&["explain analyze", "explain ("]) {
-            return Err(refusal("0A000", "EXPLAIN takes no options here: it shows Riffle's plan, and runs nothing"));
-        } else if self.take_any(&["explain verbose", "explain"]) {
-            Command::Explain(self.remainder()?)
-        } else if self.take_any(&["prepare", "execute", "listen", "discard"]) {
-            return Err(refusal(
-                "0A000",
-                "Riffle does not support this statement; drivers' own prepared statements work",
-            ));
-        } else if self.rest.windows(2).any(|pair| pair[0].is("set_config") && pair[1].token == Token::LParen) {
-            self.set_config()
-                .ok_or_else(|| refusal("0A000", "set_config() works here only alone in a SELECT; use SET"))?
+        } else if self.take_any(&["discard temp", "discard temporary"]) {
+            Command::Idle("DISCARD TEMP")
+        } else if self.take("discard sequences") {
+            Command::Idle("DISCARD SEQUENCES")
+        } else if self.take("discard plans") {
+            Command::Idle("DISCARD PLANS")
+        } else if self.take("explain") {
+            self.explain()?
+        } else if self.take("copy") {
+            Command::Copy(Box::new(CopyOut::read(self)?))
+        } else if self.take("prepare") {
+            let (name, types) = (self.value()?, self.list()?);
+            Command::Prepare { name, types, sql: self.expect("as").and_then(|()| self.remainder())? }
+        } else if self.take("execute") {
+            Command::Execute { name: self.value()?, arguments: self.list()? }
+        } else if self.take("listen") {
+            return Err(refusal("0A000", "Riffle passes on no notifications"));
         } else {
-            Command::Query(self.remainder()?)
+            let calls = set_config::calls(*self)?;
+            self.remainder().map(|_| Command::Query(text.to_owned(), calls))?
         })
     }
 
-    fn transaction_modes(&mut self) -> Result<()> {
-        let harmless = [
-            "isolation level read committed",
-            "isolation level read uncommitted",
-            "read only",
-            "read write",
-            "not deferrable",
-            "deferrable",
-            ",",
-        ];
-        while self.take_any(&harmless) {}
-        if self.take_any(&["isolation level", "snapshot"]) {
-            Err(super::parameters::stronger_isolation())
-        } else {
-            Ok(())
+    /// The text of each item in parentheses, if there are any.
+    fn list(&mut self) -> Result<Vec<String>> {
+        let inside = self.parenthesised();
+        inside.iter().flat_map(|inside| items(inside.rest)).map(|item| self.with(item).remainder()).collect()
+    }
+
+    fn explain(&mut self) -> Result<Command> {
+        let (mut is_json, mut after) = (false, *self);
+        let mut runs = self.take_any(&["analyze", "analyse"]);
+        self.take("verbose");
+        let is_query = |inside: &Words<'_>| ["select", "values", "table"].iter().any(|word| inside.has(word));
+        if let Some(options) = after.parenthesised().filter(|inside| !is_query(inside)) {
+            *self = after;
+            for mut option in items(options.rest).map(|option| options.with(option)) {
+                let name = option.value()?;
+                let value = option.value().unwrap_or_default().to_lowercase();
+                match (name.as_str(), value.as_str()) {
+                    ("analyze" | "analyse", value) => runs = !["false", "off", "0"].contains(&value),
+                    ("format", "json" | "text") => is_json = value == "json",
+                    ("format", _) => return Err(refusal("0A000", "EXPLAIN has the formats TEXT and JSON here")),
+                    _ => {}
+                }
+            }
         }
+        if runs {
+            return Err(refusal("0A000", "EXPLAIN cannot ANALYZE here: it shows Riffle's plan, and runs nothing"));
+        }
+        Ok(Command::Explain { sql: self.remainder()?, is_json })
+    }
+
+    fn set_isolation(&mut self, name: &str) -> Result<Command> {
+        let set = |level: Isolation| Command::Set {
+            name: name.to_owned(),
+            value: Some(level.name().to_owned()),
+            is_local: false,
+        };
+        Ok(self.transaction_modes()?.map_or(Command::Idle("SET"), set))
     }
 
     fn end(&mut self, commits: bool) -> Result<Command> {
@@ -242,7 +244,12 @@ impl Words<'_> {
         let name = alias.map_or_else(|| self.setting_name(), |(_, name)| Ok(name.to_owned()))?;
         self.take_any(&["to", "="]);
         if self.take("default") || (name == "timezone" && self.take("local")) {
-            return Ok(Command::Set { name: Some(name), value: None, is_local });
+            return Ok(Command::Set { name, value: None, is_local });
+        }
+        if name == "timezone" && self.take("interval") {
+            let value = Some(format!("INTERVAL '{}'", self.value()?));
+            self.take("hour to minute");
+            return Ok(Command::Set { name, value, is_local });
         }
         let mut items = vec![self.value()?];
         while self.take(",") {
@@ -252,19 +259,7 @@ impl Words<'_> {
             name == "search_path" && !item.chars().all(|char| matches!(char, 'a'..='z' | '0'..='9' | '_'))
         };
         items.iter_mut().filter(needs_quotes).for_each(|item| *item = Dialect::Postgres.quote(item));
-        Ok(Command::Set { name: Some(name), value: Some(items.join(", ")), is_local })
-    }
-
-    fn set_config(&mut self) -> Option<Command> {
-        self.take_any(&["select set_config (", "select pg_catalog . set_config ("]).then_some(())?;
-        let name = self.value().ok().filter(|_| self.take(","))?.to_lowercase();
-        let value = if self.take("$1") { Argument::FirstParam } else { Argument::Text(self.value().ok()?) };
-        let is_local = self.take(", true )");
-        ((is_local || self.take(", false )")) && self.rest.is_empty()).then_some(Command::SetConfig {
-            name,
-            value,
-            is_local,
-        })
+        Ok(Command::Set { name, value: Some(items.join(", ")), is_local })
     }
 
     fn declare(&mut self) -> Result<Command> {

@@ -1,17 +1,20 @@
 //! Carries out one command.
 
-use super::command::{Argument, Command};
+use super::command::Command;
 use super::cursor::Cursor;
 use super::parameters::REPORTED;
+use super::prepared::no_statement;
 use super::refusal;
-use super::rows::{Formats, Rows, text_column};
+use super::rows::{DataRows, Formats, text_column, text_rows};
 use super::session::{Session, State};
-use crate::broker::{Param, Request};
+use super::set_config::Call;
+use crate::broker::Request;
+use crate::settings::keys;
 use crate::sql::{Bound, Type};
+use crate::wire::{Isolation, Rows};
 use crate::{Query, Result};
 
 const MAX_CURSORS: usize = 256;
-const MAX_SAVEPOINTS: usize = 1000;
 
 pub(super) enum Outcome {
     Done(String),
@@ -35,16 +38,9 @@ impl Tag {
 }
 
 impl Session<'_> {
-    pub fn request(&self, sql: &str, params: &[Bound], declared_types: &[u32]) -> Result<Request> {
-        let params = params.iter().cloned().map(Param::Wire).collect();
-        let query = Query {
-            params,
-            declared_types: declared_types.to_vec(),
-            user: self.user.clone(),
-            id: Some(self.request_id),
-            ..self.state.current.query(sql)
-        };
-        self.port.broker().accept(&query)
+    pub async fn request(&mut self, sql: &str, params: &[Bound], declared_types: &[u32]) -> Result<Request> {
+        let sql = self.with_total_reltuples(self.with_exported_snapshot(sql)?).await?;
+        self.client.accept(Query { declared_types: declared_types.to_vec(), ..self.state.current.query(&sql) }, params)
     }
 
     pub fn check_not_failed(&self, command: &Command) -> Result<()> {
@@ -64,11 +60,10 @@ impl Session<'_> {
     /// The columns of anything but a query, if it returns rows.
     pub fn columns_of(&self, command: &Command) -> Option<Vec<Type>> {
         match command {
-            Command::Explain(_) => Some(text_column("QUERY PLAN")),
-            Command::SetConfig { .. } => Some(text_column("set_config")),
-            Command::Show(name) => Some(text_column(shown_name(name))),
+            Command::Explain { is_json, .. } => Some(text_column("QUERY PLAN", *is_json)),
+            Command::Show(name) => Some(text_column(shown_name(name), false)),
             Command::Fetch { name, only_moves: false, .. } => {
-                self.cursors.get(name).map(|cursor| cursor.columns.clone())
+                self.cursors.get(name).map(|cursor| cursor.stored.columns.clone())
             }
             _ => None,
         }
@@ -82,62 +77,48 @@ impl Session<'_> {
         formats: &Formats,
     ) -> Result<Outcome> {
         self.check_not_failed(command)?;
-        let broker = &self.port.broker();
+        let (broker, is_one_server) = (&self.broker(), self.is_one_server());
+        let own_columns = self.columns_of(command).unwrap_or_default();
         let tag = match command {
-            Command::Query(sql) => {
-                let rows = Rows::of_query(broker, self.request(sql, params, declared_types)?, formats.clone()).await?;
+            Command::Query(sql, calls) => {
+                let (changes, request) =
+                    (self.checked_calls(calls, params).await?, self.request(sql, params, declared_types).await?);
+                let mut rows =
+                    Rows::of_query(broker.clone(), request, DataRows::new(formats.clone(), is_one_server), false)
+                        .await?;
+                if !changes.is_empty() && rows.has_more().await? {
+                    changes.iter().try_for_each(|(name, value, is_local)| self.put(name, value.as_ref(), *is_local))?;
+                }
                 return Ok(Outcome::Rows(rows, Tag::Counted("SELECT")));
             }
-            Command::Explain(sql) => {
-                let lines = broker.explain(&self.request(sql, params, declared_types)?, None).await?.lines();
-                return Ok(Outcome::Rows(Rows::of_text("QUERY PLAN", lines), Tag::Plain("EXPLAIN")));
+            Command::Explain { sql, is_json } => {
+                let request = self.request(sql, params, declared_types).await?;
+                let mut lines = broker.explain(&request, None).await?.lines();
+                if *is_json {
+                    lines = vec![self.explain_as_json(&request, lines).await?];
+                }
+                return Ok(Outcome::Rows(text_rows(own_columns, &lines)?, Tag::Plain("EXPLAIN")));
             }
             Command::Show(name) => {
-                let value = match self.state.current.known(name) {
-                    Some("") if name == "riffle.max_stale_ms" => {
-                        vec![broker.settings().number(crate::settings::keys::MAX_STALE_MS).to_string()]
-                    }
-                    Some("") if name == "riffle.max_replica_lag" => {
-                        vec![
-                            broker
-                                .settings()
-                                .text(crate::settings::keys::MAX_REPLICA_LAG)
-                                .unwrap_or_default()
-                                .to_owned(),
-                        ]
-                    }
-                    Some(value) => vec![value.to_owned()],
-                    None => self.state.current.ask(broker, &[name]).await?,
-                };
-                return Ok(Outcome::Rows(Rows::of_text(shown_name(name), value), Tag::Plain("SHOW")));
+                return Ok(Outcome::Rows(text_rows(own_columns, &[self.show(name).await?])?, Tag::Plain("SHOW")));
             }
-            Command::SetConfig { name, value, is_local } => {
-                let value = match (value, params.first()) {
-                    (Argument::Text(text), _) => Some(text.clone()),
-                    (Argument::FirstParam, Some(Bound::Value(value))) => value.cell().string(),
-                    (Argument::FirstParam, Some(Bound::Binary(text))) => {
-                        Some(String::from_utf8_lossy(text).into_owned())
-                    }
-                    (Argument::FirstParam, _) => return Err(refusal("42P02", "there is no parameter $1")),
-                };
-                let value = self.set(name, value.as_deref(), *is_local).await?;
-                return Ok(Outcome::Rows(
-                    Rows::of_text("set_config", vec![value.unwrap_or_default()]),
-                    Tag::Counted("SELECT"),
-                ));
+            Command::Copy(copy) => return Ok(Outcome::Done(Tag::Counted("COPY").with(self.copy_out(copy).await?))),
+            Command::Prepare { name, types, sql } => {
+                self.prepare_by_name(name, types, sql).await.map(|()| "PREPARE")?
             }
+            Command::Execute { name, arguments } => return self.execute_by_name(name, arguments, formats).await,
             Command::Fetch { name, direction, only_moves } => {
                 let cursor = self.cursors.get_mut(name).ok_or_else(|| no_cursor(name))?;
-                formats.check(if *only_moves { &[] } else { &cursor.columns })?;
+                formats.check(if *only_moves { &[] } else { &cursor.stored.columns })?;
                 let passed = cursor.advance(*direction).await?;
                 return Ok(match only_moves {
                     true => Outcome::Done(Tag::Counted("MOVE").with(passed.rows.end - passed.rows.start)),
-                    false => Outcome::Rows(cursor.read(passed, formats.clone()), Tag::Counted("FETCH")),
+                    false => Outcome::Rows(cursor.read(passed, formats.clone(), is_one_server), Tag::Counted("FETCH")),
                 });
             }
             Command::Declare { name, sql, is_binary, scrolls, is_held } => {
                 self.check_new_cursor(name, *is_held)?;
-                let mut cursor = Cursor::open(broker, self.request(sql, params, declared_types)?).await?;
+                let mut cursor = Cursor::open(broker, self.request(sql, params, declared_types).await?).await?;
                 (cursor.is_binary, cursor.scrolls, cursor.is_held, cursor.depth) =
                     (*is_binary, *scrolls, *is_held, self.saved.len());
                 self.cursors.insert(name.clone(), cursor);
@@ -154,14 +135,16 @@ impl Session<'_> {
                 self.statements.remove(name).map(|_| "DEALLOCATE").ok_or_else(|| no_statement(name))?
             }
             Command::Deallocate(None) => {
-                self.statements.clear();
+                self.statements = Default::default();
                 "DEALLOCATE ALL"
             }
-            Command::Set { name: Some(name), value, is_local } => {
-                self.set(name, value.as_deref(), *is_local).await?;
-                if value.is_some() { "SET" } else { "RESET" }
+            Command::Set { name, value, is_local } => {
+                self.put(name, self.checked(name, value.as_deref()).await?.as_ref(), *is_local).map(|()| "SET")?
             }
-            Command::Set { name: None, .. } => {
+            Command::Reset(Some(name)) => {
+                self.put(name, self.checked(name, None).await?.as_ref(), false).map(|()| "RESET")?
+            }
+            Command::Reset(None) => {
                 self.reset_all();
                 "RESET"
             }
@@ -170,12 +153,8 @@ impl Session<'_> {
                 (self.cursors, self.statements) = Default::default();
                 "DISCARD ALL"
             }
-            Command::Begin(tag) => {
-                if self.saved.is_empty() {
-                    self.save("")?;
-                }
-                tag
-            }
+            Command::Begin(tag, isolation) => self.begin(*isolation).map(|()| *tag)?,
+            Command::ImportSnapshot(id) => self.import_snapshot(id).map(|()| "SET")?,
             Command::End { commits, chains } => self.end(*commits, *chains)?,
             Command::Savepoint(name) => {
                 self.check_in_transaction("SAVEPOINT").and_then(|()| self.save(name)).map(|()| "SAVEPOINT")?
@@ -193,30 +172,49 @@ impl Session<'_> {
         Ok(Outcome::Done(tag.to_owned()))
     }
 
-    async fn set(&mut self, name: &str, value: Option<&str>, is_local: bool) -> Result<Option<String>> {
-        let value = match value {
-            Some(value) => Some(self.state.current.checked(&self.port.broker(), name, value).await?),
-            None => self.initial.given(name).cloned(),
-        };
+    async fn show(&self, name: &str) -> Result<String> {
+        let default = |key| self.broker().settings().text(key).unwrap_or_default().to_owned();
+        Ok(match (name, self.state.current.known(name)) {
+            ("transaction_isolation", _) => self.isolation().name().to_owned(),
+            ("riffle.max_stale_ms", Some("")) => default(keys::MAX_STALE_MS),
+            ("riffle.max_replica_lag", Some("")) => default(keys::MAX_REPLICA_LAG),
+            (_, Some(value)) => value.to_owned(),
+            (_, None) => self.state.current.ask(&self.client.port, &[name]).await?.concat(),
+        })
+    }
+
+    /// No value stands for the one that the session began with.
+    async fn checked(&self, name: &str, value: Option<&str>) -> Result<Option<String>> {
+        match value {
+            Some(value) => self.state.current.checked(&self.client.port, name, value).await.map(Some),
+            None => Ok(self.initial.given(name).cloned()),
+        }
+    }
+
+    /// Each call's name, value and whether it is local.
+    async fn checked_calls(&self, calls: &[Call], params: &[Bound]) -> Result<Vec<(String, Option<String>, bool)>> {
+        let mut changes = Vec::new();
+        for call in calls {
+            let name = call.name.text(params)?.unwrap_or_default().to_lowercase();
+            let value = self.checked(&name, call.value.text(params)?.as_deref()).await?;
+            changes.push((name, value, call.is_local));
+        }
+        Ok(changes)
+    }
+
+    fn put(&mut self, name: &str, value: Option<&String>, is_local: bool) -> Result<()> {
+        if name == "transaction_isolation" {
+            return self.client.begin(value.map_or(Ok(Isolation::default()), |name| Isolation::named(name))?);
+        }
         if !is_local {
-            self.state.lasting.put(name, value.as_ref());
+            self.state.lasting.put(name, value);
         }
-        if !is_local || !self.saved.is_empty() {
-            self.state.current.put(name, value.as_ref());
-        }
-        Ok(value)
+        self.state.current.put(name, value);
+        Ok(())
     }
 
     fn reset_all(&mut self) {
         self.state = State { current: self.initial.clone(), lasting: self.initial.clone() };
-    }
-
-    fn check_in_transaction(&self, what: &str) -> Result<()> {
-        if self.saved.is_empty() {
-            Err(refusal("25P01", format_args!("{what} can only be used in transaction blocks")))
-        } else {
-            Ok(())
-        }
     }
 
     fn check_new_cursor(&self, name: &str, is_held: bool) -> Result<()> {
@@ -231,47 +229,6 @@ impl Session<'_> {
             () => self.check_in_transaction("DECLARE CURSOR"),
         }
     }
-
-    fn save(&mut self, name: &str) -> Result<()> {
-        if self.saved.len() > MAX_SAVEPOINTS {
-            return Err(refusal("54000", format_args!("a transaction may have {MAX_SAVEPOINTS} open savepoints")));
-        }
-        self.saved.push((name.to_owned(), self.state.clone()));
-        Ok(())
-    }
-
-    fn savepoint(&self, name: &str) -> Result<usize> {
-        self.check_in_transaction("a savepoint")?;
-        let found = self.saved.iter().rposition(|(saved, _)| saved == name).filter(|level| *level > 0);
-        found.ok_or_else(|| refusal("3B001", format_args!("savepoint \"{name}\" does not exist")))
-    }
-
-    fn roll_back_to(&mut self, level: usize) {
-        self.saved.truncate(level + 1);
-        (self.state, self.has_failed) = (self.saved[level].1.clone(), false);
-        self.cursors.retain(|_, cursor| cursor.depth <= level);
-    }
-
-    fn keep_down_to(&mut self, level: usize) {
-        self.saved.truncate(level);
-        self.cursors.values_mut().for_each(|cursor| cursor.depth = cursor.depth.min(level));
-    }
-
-    fn end(&mut self, commits: bool, chains: bool) -> Result<&'static str> {
-        let commits = commits && !self.has_failed;
-        if !commits && !self.saved.is_empty() {
-            self.roll_back_to(0);
-        }
-        self.keep_down_to(0);
-        self.state.current = self.state.lasting.clone();
-        self.committed = self.state.clone();
-        self.cursors.retain(|_, cursor| cursor.is_held);
-        self.portals.clear();
-        if chains {
-            self.save("")?;
-        }
-        Ok(if commits { "COMMIT" } else { "ROLLBACK" })
-    }
 }
 
 fn shown_name(name: &str) -> &str {
@@ -280,8 +237,4 @@ fn shown_name(name: &str) -> &str {
 
 pub(super) fn no_cursor(name: &str) -> crate::Error {
     refusal("34000", format_args!("cursor \"{name}\" does not exist"))
-}
-
-pub(super) fn no_statement(name: &str) -> crate::Error {
-    refusal("26000", format_args!("prepared statement \"{name}\" does not exist"))
 }

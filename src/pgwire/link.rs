@@ -5,39 +5,36 @@ use futures::StreamExt;
 use pgwire::messages::response::ErrorResponse;
 use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage as Incoming, ProtocolVersion};
 use pgwire::tokio::server::MaybeTls;
-use tokio::io::{AsyncWriteExt, WriteHalf};
 use tokio::sync::mpsc;
 use tokio_util::codec::{Decoder, FramedRead};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::prepared::routine;
 use super::refusal;
 use crate::settings::keys;
-use crate::{Error, ErrorKind, Result};
+use crate::wire::Outbox;
+use crate::{Error, Result};
 
 const QUEUED_MESSAGES: usize = 8;
-const BUFFERED_BYTES: usize = 64 << 10;
 /// PostgreSQL's own limit on what may come before authentication.
 const MAX_PASSWORD_BYTES: usize = 10_000;
 
 pub(super) struct Link {
     incoming: mpsc::Receiver<Result<Incoming>>,
-    socket: WriteHalf<MaybeTls>,
-    unsent: BytesMut,
-    pub hung_up: CancellationToken,
+    pub outbox: Outbox,
     _reader: AbortOnDropHandle<()>,
 }
 
 impl Link {
     /// `unread` holds what was received while TLS was negotiated.
-    pub fn new(socket: MaybeTls, unread: BytesMut, max_message_bytes: usize) -> Self {
+    pub fn new(socket: MaybeTls, unread: BytesMut, max_message_bytes: usize, ended: CancellationToken) -> Self {
         let (reading, socket) = tokio::io::split(socket);
         let mut context = DecodeContext::new(ProtocolVersion::PROTOCOL3_0);
         context.awaiting_frontend_ssl = false;
         let reading = tokio::io::AsyncReadExt::chain(std::io::Cursor::new(unread), reading);
         let mut messages = FramedRead::new(reading, Bounded { context, max_message_bytes });
-        let ((sender, incoming), hung_up) = (mpsc::channel(QUEUED_MESSAGES), CancellationToken::new());
-        let at_end = hung_up.clone();
+        let ((sender, incoming), at_end) = (mpsc::channel(QUEUED_MESSAGES), ended.clone());
         let reader = tokio::spawn(async move {
             while let Some(message) = messages.next().await {
                 let is_broken = message.is_err();
@@ -47,7 +44,7 @@ impl Link {
             }
             at_end.cancel();
         });
-        Self { incoming, socket, unsent: BytesMut::new(), hung_up, _reader: AbortOnDropHandle::new(reader) }
+        Self { incoming, outbox: Outbox::new(socket, ended), _reader: AbortOnDropHandle::new(reader) }
     }
 
     pub async fn receive(&mut self) -> Option<Result<Incoming>> {
@@ -56,30 +53,14 @@ impl Link {
 
     pub fn send(&mut self, message: impl Message) {
         // Only a message of a gigabyte fails, and none of these comes near.
-        let _ = message.encode(&mut self.unsent);
+        let _ = message.encode(&mut self.outbox.unsent);
     }
 
     pub fn send_error(&mut self, severity: &str, error: &Error) {
-        let fields = [(b'S', severity), (b'V', severity), (b'C', error.sqlstate()), (b'M', &error.to_string())];
-        self.send(ErrorResponse::new(fields.map(|(code, text)| (code, text.replace('\0', ""))).into()));
-    }
-
-    /// Takes whole messages, already encoded.
-    pub fn send_encoded(&mut self, messages: &[u8]) {
-        self.unsent.extend_from_slice(messages);
-    }
-
-    pub async fn flush_if_full(&mut self) -> Result<()> {
-        if self.unsent.len() < BUFFERED_BYTES { Ok(()) } else { self.flush().await }
-    }
-
-    /// Being cancelled part of the way loses nothing.
-    pub async fn flush(&mut self) -> Result<()> {
-        let written = async { self.socket.write_all_buf(&mut self.unsent).await.and(self.socket.flush().await) }.await;
-        written.map_err(|error| {
-            self.hung_up.cancel();
-            ErrorKind::Cancelled.error(error)
-        })
+        let message = error.to_string();
+        let fields = [(b'S', severity), (b'V', severity), (b'C', error.sqlstate()), (b'M', &message)];
+        let fields = fields.into_iter().chain(routine(error).map(|routine| (b'R', routine)));
+        self.send(ErrorResponse::new(fields.map(|(code, text)| (code, text.replace('\0', ""))).collect()));
     }
 }
 

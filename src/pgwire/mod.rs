@@ -1,68 +1,60 @@
 //! PostgreSQL's wire protocol, before PostgreSQL shards.
 //!
-//! The `pgwire` crate negotiates TLS, frames the messages and checks SCRAM. A client holds no shard connection between
-//! statements: its transaction, settings and cursors live here, and each query takes its own snapshot.
+//! The `pgwire` crate negotiates TLS, frames the messages and checks SCRAM. A client's settings, savepoints and
+//! cursors live here, above [the session layer](crate::wire).
 
 mod command;
+mod copy;
 mod cursor;
+mod estimates;
 mod execute;
 mod extended;
 mod link;
+mod nesting;
 mod parameters;
+mod prepared;
 mod rows;
 mod session;
+mod set_config;
 mod startup;
 #[cfg(test)]
 mod tests;
+mod transaction;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, OnceCell};
-use tokio_rustls::TlsAcceptor;
+use tokio::sync::OnceCell;
 
-use crate::error::fail;
+use crate::broker::Snapshots;
 use crate::listen::{Listener, Shutdown};
 use crate::reload::{Generation, Live};
 use crate::sql::Dialect;
-use crate::{Broker, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, wire};
 
-/// The process id and the secret with which a client can cancel its query.
-type CancelKey = (i32, i32);
+/// What `pg_export_snapshot()` gave, and the user to whom.
+type SnapshotId = (String, Option<String>);
 
 pub(crate) struct Port {
-    live: Live,
-    shutdown: Shutdown,
+    shared: Arc<wire::Port>,
     /// Salting is slow, so they are kept for as long as the settings that they came from.
     passwords: Mutex<(Weak<Generation>, Arc<startup::Passwords>)>,
-    running: Mutex<HashMap<CancelKey, Arc<Notify>>>,
     /// What a shard reports to a new client.
     defaults: OnceCell<Vec<(&'static str, String)>>,
+    exported: Mutex<HashMap<SnapshotId, Weak<Snapshots>>>,
 }
 
 impl Port {
     pub fn new(live: Live, shutdown: Shutdown) -> Result<Self> {
-        let (broker, current) = (live.broker(), live.current());
-        if broker.dialect() != Dialect::Postgres {
-            fail!(Settings, "--pg-listen needs PostgreSQL shards, and these are {}", broker.dialect().name());
-        }
+        let current = live.current();
         let passwords = Mutex::new((Arc::downgrade(&current), Arc::new(startup::Passwords::new(&current.settings))));
-        Ok(Self { live, shutdown, passwords, running: Mutex::default(), defaults: OnceCell::new() })
-    }
-
-    fn broker(&self) -> Broker {
-        self.live.broker()
-    }
-
-    fn tls(&self) -> Option<TlsAcceptor> {
-        let mut config = Arc::unwrap_or_clone(self.live.current().tls.clone()?);
-        config.alpn_protocols = vec![b"postgresql".to_vec()];
-        Some(TlsAcceptor::from(Arc::new(config)))
+        let shared = wire::Port::new(Dialect::Postgres, live, shutdown)?;
+        Ok(Self { shared, passwords, defaults: OnceCell::new(), exported: Mutex::default() })
     }
 
     fn passwords(&self) -> Arc<startup::Passwords> {
-        let (current, mut kept) = (self.live.current(), self.passwords.lock());
+        let (current, mut kept) = (self.shared.live.current(), self.passwords.lock());
         if !kept.0.ptr_eq(&Arc::downgrade(&current)) {
             *kept = (Arc::downgrade(&current), Arc::new(startup::Passwords::new(&current.settings)));
         }
@@ -71,7 +63,7 @@ impl Port {
 
     pub async fn serve(self, listener: Listener) {
         let port = Arc::new(self);
-        listener.serve(port.shutdown.clone(), |stream| startup::converse(port.clone(), stream)).await;
+        listener.serve(port.shared.shutdown.clone(), |stream| startup::converse(port.clone(), stream)).await;
     }
 }
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use super::refusal;
 use crate::settings::parse_duration;
-use crate::{Broker, Error, Query, Result};
+use crate::wire::{Isolation, Port};
+use crate::{Query, Result};
 
 /// These change what a query means or shows, and nothing about who runs it or whether it may write.
-const FOR_SHARDS: [&str; 14] = [
+const FOR_SHARDS: [&str; 15] = [
     "timezone",
     "datestyle",
     "intervalstyle",
@@ -23,22 +24,42 @@ const FOR_SHARDS: [&str; 14] = [
     "lock_timeout",
     "work_mem",
     "xmlbinary",
+    "xmloption",
+];
+
+/// These only steer the planner, and so do the names that start with `enable_` or `geqo`, or end with `_cost`.
+const PLANNER: [&str; 9] = [
+    "constraint_exclusion",
+    "cursor_tuple_fraction",
+    "effective_cache_size",
+    "from_collapse_limit",
+    "hash_mem_multiplier",
+    "join_collapse_limit",
+    "max_parallel_workers_per_gather",
+    "plan_cache_mode",
+    "synchronize_seqscans",
 ];
 
 /// These are kept here, with their defaults.
-const OWN: [(&str, &str); 14] = [
+const OWN: [(&str, &str); 19] = [
     ("application_name", ""),
+    ("check_function_bodies", "on"),
     ("client_encoding", "UTF8"),
     ("client_min_messages", "notice"),
     ("default_transaction_isolation", "read committed"),
     ("default_transaction_read_only", "on"),
+    // Riffle relies on a UNION ALL keeping the order of its branches.
+    ("enable_parallel_append", "off"),
+    ("escape_string_warning", "on"),
     ("idle_in_transaction_session_timeout", "0"),
+    ("idle_session_timeout", "0"),
     ("jit", "off"),
     ("riffle.max_replica_lag", ""),
     ("riffle.max_stale_ms", ""),
     ("riffle.strategy", "auto"),
     ("standard_conforming_strings", "on"),
     ("statement_timeout", "0"),
+    ("synchronous_commit", "on"),
     ("transaction_isolation", "read committed"),
     ("transaction_read_only", "on"),
 ];
@@ -63,10 +84,6 @@ const MAX_VALUE_BYTES: usize = 16 << 10;
 /// By their names in lower case.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Parameters(BTreeMap<String, String>);
-
-pub(super) fn stronger_isolation() -> Error {
-    refusal("0A000", "each statement has its own snapshot of each shard, so Riffle gives no more than READ COMMITTED")
-}
 
 impl Parameters {
     /// Nothing if only a shard knows.
@@ -105,7 +122,7 @@ impl Parameters {
     }
 
     /// The value as PostgreSQL would show it, or why it cannot be set.
-    pub async fn checked(&self, broker: &Broker, name: &str, value: &str) -> Result<String> {
+    pub async fn checked(&self, port: &Port, name: &str, value: &str) -> Result<String> {
         if value.len() + name.len() > MAX_VALUE_BYTES || self.0.len() >= MAX_PARAMETERS {
             return Err(refusal(
                 "54000",
@@ -121,7 +138,7 @@ impl Parameters {
             _ if is_for_shards(name) => {
                 let mut tried = self.clone();
                 tried.0.insert(name.to_owned(), value.to_owned());
-                Ok(tried.ask(broker, &[name]).await?.concat())
+                Ok(tried.ask(port, &[name]).await?.concat())
             }
             "client_encoding" if word == "sql_ascii" => Ok("SQL_ASCII".to_owned()),
             "client_encoding" => {
@@ -129,9 +146,7 @@ impl Parameters {
             }
             "standard_conforming_strings" => (word == "on").then_some(word).ok_or_else(|| invalid("on")),
             "default_transaction_read_only" | "transaction_read_only" => Ok("on".to_owned()),
-            "default_transaction_isolation" | "transaction_isolation" => {
-                word.starts_with("read ").then_some(word).ok_or_else(stronger_isolation)
-            }
+            "default_transaction_isolation" | "transaction_isolation" => Ok(Isolation::named(value)?.name().to_owned()),
             "riffle.strategy" => Ok(value.parse::<crate::Strategy>()?.to_string()),
             "riffle.max_stale_ms" | "riffle.max_replica_lag" | "statement_timeout" => {
                 milliseconds(value).map(|_| value.to_owned()).ok_or_else(|| invalid("a duration"))
@@ -142,19 +157,22 @@ impl Parameters {
     }
 
     /// The parameters' values on a shard.
-    pub async fn ask(&self, broker: &Broker, names: &[&str]) -> Result<Vec<String>> {
+    pub async fn ask(&self, port: &Port, names: &[&str]) -> Result<Vec<String>> {
         let calls: Vec<String> =
             (1..=names.len()).map(|number| format!("pg_catalog.current_setting(${number})")).collect();
         let query =
             names.iter().fold(self.query(&format!("SELECT {}", calls.join(", "))), |query, name| query.param(*name));
-        let answer = broker.answer_on_any_server(&query).await?;
-        Ok(answer.rows().flat_map(|row| serde_json::from_str::<Vec<String>>(row).unwrap_or_default()).collect())
+        Ok(port.ask(&query).await?.concat().into_iter().flatten().collect())
     }
 }
 
 /// Names with a dot are an application's own, as row security policies read.
 fn is_for_shards(name: &str) -> bool {
-    FOR_SHARDS.contains(&name) || (name.contains('.') && !name.starts_with("riffle.") && !name.contains('\0'))
+    let steers =
+        PLANNER.contains(&name) || name.starts_with("enable_") || name.starts_with("geqo") || name.ends_with("_cost");
+    FOR_SHARDS.contains(&name)
+        || (steers && OWN.iter().all(|(own, _)| *own != name))
+        || (name.contains('.') && !name.starts_with("riffle.") && !name.contains('\0'))
 }
 
 fn milliseconds(text: &str) -> Option<Duration> {

@@ -1,29 +1,26 @@
 //! One client's state, and the loop that answers its messages.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Instant;
 
 use pgwire::messages::PgWireFrontendMessage as Incoming;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse, ReadyForQuery, TransactionStatus};
 use pgwire::messages::startup::ParameterStatus;
-use tokio::sync::Notify;
-use tracing::Instrument;
 
 use super::cursor::Cursor;
 use super::execute::Outcome;
-use super::extended::{Portal, Prepared};
+use super::extended::Portal;
 use super::link::Link;
 use super::parameters::{self, Parameters, REPORTED};
-use super::rows::Formats;
+use super::prepared::Prepared;
+use super::rows::{Formats, frame};
 use super::{Port, command, refusal};
-use crate::settings::keys;
-use crate::store::ResultId;
-use crate::{ErrorKind, Result};
+use crate::wire::{Client, Statements};
+use crate::{Broker, Query, Result};
 
 pub(super) struct Session<'a> {
     pub port: &'a Port,
     pub link: &'a mut Link,
-    pub user: Option<String>,
+    pub client: Client,
     /// What RESET goes back to.
     pub initial: Parameters,
     pub state: State,
@@ -32,9 +29,7 @@ pub(super) struct Session<'a> {
     /// Outside a transaction, an error undoes what came since the client last waited for a reply.
     pub committed: State,
     pub has_failed: bool,
-    /// That of the statement which is being run.
-    pub request_id: ResultId,
-    pub statements: HashMap<String, Prepared>,
+    pub statements: Statements<String, Prepared>,
     pub portals: HashMap<String, Portal>,
     pub cursors: HashMap<String, Cursor>,
     reported: HashMap<&'static str, String>,
@@ -49,18 +44,17 @@ pub(super) struct State {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(port: &'a Port, link: &'a mut Link, user: Option<String>) -> Self {
+    pub fn new(port: &'a Port, link: &'a mut Link, client: Client) -> Self {
         let (initial, state, committed, saved, statements, portals, cursors, reported) = Default::default();
         Self {
             port,
             link,
-            user,
+            client,
             initial,
             state,
             committed,
             saved,
             has_failed: false,
-            request_id: ResultId::random(),
             statements,
             portals,
             cursors,
@@ -68,28 +62,38 @@ impl<'a> Session<'a> {
         }
     }
 
+    pub fn broker(&self) -> Broker {
+        self.client.port.broker()
+    }
+
+    pub fn is_one_server(&self) -> bool {
+        self.broker().servers().is_ok_and(|servers| servers.len() == 1)
+    }
+
+    /// For a query of Riffle's own that reads no sharded table.
+    pub async fn ask(&self, query: Query) -> Result<Vec<Vec<Option<String>>>> {
+        self.client.port.ask(&Query { user: self.client.handle.user(), ..query }).await
+    }
+
     /// An error ends the connection.
-    pub async fn serve(mut self, asked: BTreeMap<String, String>, cancelled: &Notify) -> Result<()> {
-        let (broker, hung_up) = (self.port.broker(), self.link.hung_up.clone());
+    pub async fn serve(mut self, asked: BTreeMap<String, String>) -> Result<()> {
+        let shared = &self.port.shared;
         let defaults =
-            async { Ok(REPORTED.into_iter().zip(Parameters::default().ask(&broker, &REPORTED).await?).collect()) };
+            async { Ok(REPORTED.into_iter().zip(Parameters::default().ask(shared, &REPORTED).await?).collect()) };
         self.port.defaults.get_or_try_init::<crate::Error, _, _>(|| defaults).await?;
         for (name, value) in parameters::from_startup(asked) {
-            let value = self.initial.checked(&broker, &name, &value).await?;
+            let value = self.initial.checked(shared, &name, &value).await?;
             self.initial.put(&name, Some(&value));
         }
-        // An idle client must not keep a replaced broker alive.
-        drop(broker);
         self.state = State { current: self.initial.clone(), lasting: self.initial.clone() };
         self.ready().await?;
         // After an error in the extended protocol, everything up to the next Sync is ignored.
         let (mut skips, mut is_between_requests) = (false, true);
         loop {
             let message = tokio::select! {
+                biased;
                 message = self.link.receive() => message.transpose()?,
-                () = self.port.shutdown.closing.cancelled(), if is_between_requests && self.saved.is_empty() => {
-                    return Err(refusal("57P01", "terminating connection because Riffle is stopping"));
-                }
+                error = self.client.until_dismissed(is_between_requests && self.saved.is_empty()) => return Err(error),
             };
             let Some(message) = message.filter(|message| !matches!(message, Incoming::Terminate(_))) else {
                 return Ok(());
@@ -100,14 +104,13 @@ impl<'a> Session<'a> {
             is_between_requests =
                 matches!(message, Incoming::Sync(_)) || (matches!(message, Incoming::Query(_)) && !skips);
             if !skips {
-                let outcome = tokio::select! {
-                    outcome = self.observed(message) => outcome,
-                    () = cancelled.notified() => Err(ErrorKind::Cancelled.error("canceling statement due to user request")),
-                    () = hung_up.cancelled() => return Ok(()),
-                };
+                let outcome = self.observed(message).await;
+                if self.client.handle.ended.is_cancelled() {
+                    return Ok(());
+                }
                 if let Err(error) = outcome {
                     self.link.send_error("ERROR", &error);
-                    self.link.flush().await?;
+                    self.link.outbox.flush().await?;
                     (skips, self.has_failed) = (true, !self.saved.is_empty());
                     if self.saved.is_empty() {
                         self.state = self.committed.clone();
@@ -123,34 +126,14 @@ impl<'a> Session<'a> {
     }
 
     async fn observed(&mut self, message: Incoming) -> Result<()> {
-        let runs = matches!(message, Incoming::Query(_) | Incoming::Execute(_));
-        self.request_id = ResultId::random();
-        let logged = self.sql_to_log(&message);
-        let (span, started) =
-            (tracing::info_span!("request", id = %self.request_id, user = self.user.as_deref()), Instant::now());
-        let outcome = self.handle(message).instrument(span.clone()).await;
-        if runs || outcome.is_err() {
-            let label = outcome.as_ref().map_or_else(|error| format!("{:?}", error.kind()), |()| "ok".to_owned());
-            metrics::counter!("riffle_requests_total", "route" => "postgres", "outcome" => label).increment(1);
-            metrics::histogram!("riffle_request_seconds", "route" => "postgres").record(started.elapsed());
-        }
-        if let Some(sql) = logged {
-            let (ms, application) =
-                (started.elapsed().as_millis() as u64, self.state.current.given("application_name"));
-            span.in_scope(|| tracing::info!(ms, application, sql, "statement"));
-        }
-        outcome.inspect_err(|error| span.in_scope(|| tracing::info!(error = error.to_string(), "failed")))
-    }
-
-    fn sql_to_log(&self, message: &Incoming) -> Option<String> {
-        let broker = Some(self.port.broker()).filter(|broker| broker.settings().flag(keys::LOG_STATEMENTS))?;
-        match message {
-            Incoming::Query(query) => Some(broker.loggable(&query.query)),
+        let sql = match &message {
+            Incoming::Query(query) => Some(query.query.as_str()),
             Incoming::Execute(execute) => {
-                Some(broker.loggable(self.portals.get(execute.name.as_deref().unwrap_or_default())?.sql()))
+                self.portals.get(execute.name.as_deref().unwrap_or_default()).map(Portal::sql)
             }
             _ => None,
-        }
+        };
+        self.client.observe(sql, self.state.current.given("application_name")).run(self.handle(message)).await
     }
 
     async fn handle(&mut self, message: Incoming) -> Result<()> {
@@ -161,10 +144,10 @@ impl<'a> Session<'a> {
             Incoming::Describe(describe) => self.describe(describe).await?,
             Incoming::Execute(execute) => self.run_portal(execute).await?,
             Incoming::Close(close) => self.close(close),
-            Incoming::Flush(_) => self.link.flush().await?,
+            Incoming::Flush(_) => self.link.outbox.flush().await?,
             _ => {}
         }
-        self.link.flush_if_full().await
+        self.link.outbox.flush_if_full().await
     }
 
     async fn simple_query(&mut self, sql: &str) -> Result<()> {
@@ -172,14 +155,19 @@ impl<'a> Session<'a> {
         if commands.is_empty() {
             self.link.send(EmptyQueryResponse::new());
         }
+        let are_several = commands.len() > 1;
         for command in commands {
             let command = command?;
+            // The statements of one message are one transaction.
+            if are_several && command.sql().is_some() {
+                self.client.begin(self.isolation())?;
+            }
             let formats = Formats(vec![self.is_binary_fetch(&command).into()]);
             let tag = match self.execute(&command, &[], &[], &formats).await? {
                 Outcome::Done(tag) => tag,
                 Outcome::Rows(mut rows, tag) => {
                     self.link.send(formats.describe(&rows.columns));
-                    tag.with(rows.send(self.link, u64::MAX).await?)
+                    tag.with(rows.send(&mut self.link.outbox, u64::MAX, |row, out| frame(b'D', row, out)).await?)
                 }
             };
             self.link.send(CommandComplete::new(tag));
@@ -188,13 +176,6 @@ impl<'a> Session<'a> {
     }
 
     async fn ready(&mut self) -> Result<()> {
-        for (name, default) in self.port.defaults.get().into_iter().flatten() {
-            let value = self.state.current.known(name).unwrap_or(default);
-            if self.reported.get(name).is_none_or(|reported| reported != value) {
-                self.link.send(ParameterStatus::new((*name).to_owned(), value.to_owned()));
-                self.reported.insert(name, value.to_owned());
-            }
-        }
         let status = match (self.saved.is_empty(), self.has_failed) {
             (true, _) => TransactionStatus::Idle,
             (false, false) => TransactionStatus::Transaction,
@@ -202,9 +183,18 @@ impl<'a> Session<'a> {
         };
         if self.saved.is_empty() {
             self.portals.clear();
+            self.client.end();
+            self.state.current = self.state.lasting.clone();
             self.committed = self.state.clone();
         }
+        for (name, default) in self.port.defaults.get().into_iter().flatten() {
+            let value = self.state.current.known(name).unwrap_or(default);
+            if self.reported.get(name).is_none_or(|reported| reported != value) {
+                self.link.send(ParameterStatus::new((*name).to_owned(), value.to_owned()));
+                self.reported.insert(name, value.to_owned());
+            }
+        }
         self.link.send(ReadyForQuery::new(status));
-        self.link.flush().await
+        self.link.outbox.flush().await
     }
 }

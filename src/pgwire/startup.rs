@@ -13,30 +13,31 @@ use pgwire::messages::PgWireFrontendMessage as Incoming;
 use pgwire::messages::startup::{Authentication, BackendKeyData, NegotiateProtocolVersion, SecretKey};
 use ring::hmac;
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::link::Link;
 use super::session::Session;
-use super::{CancelKey, Port, refusal};
+use super::{Port, refusal};
 use crate::listen::GREETING_TIME;
 use crate::settings::keys;
+use crate::wire::Client;
 use crate::{ErrorKind, Result, Settings};
 
 const PROTOCOL_3_0: i32 = 3 << 16;
 
 pub(super) async fn converse(port: Arc<Port>, stream: TcpStream) {
-    let negotiated = timeout(GREETING_TIME, pgwire::tokio::server::negotiate_tls::<()>(stream, port.tls())).await;
+    let tls = port.shared.tls(&[b"postgresql"]);
+    let negotiated = timeout(GREETING_TIME, pgwire::tokio::server::negotiate_tls::<()>(stream, tls)).await;
     let Ok(Ok(Some(socket))) = negotiated else { return };
-    let (parts, max_message_bytes) =
-        (socket.into_parts(), 4 * port.broker().settings().number(keys::MAX_SQL_BYTES) as usize);
-    let mut link = Link::new(parts.io, parts.read_buf, max_message_bytes);
+    let (parts, mut client) = (socket.into_parts(), Client::new(port.shared.clone()));
+    let max_message_bytes = 4 * port.shared.broker().settings().number(keys::MAX_SQL_BYTES) as usize;
+    let mut link = Link::new(parts.io, parts.read_buf, max_message_bytes, client.handle.ended.clone());
     let outcome = match timeout(GREETING_TIME, greet(&port, &mut link, parts.codec.client_info)).await {
         Ok(Ok(Some((user, asked)))) => {
-            let registered = Registered::new(&port);
+            client.log_in(user);
             link.send(Authentication::Ok);
-            link.send(BackendKeyData::new(registered.key.0, SecretKey::I32(registered.key.1)));
-            Session::new(&port, &mut link, user).serve(asked, &registered.cancelled).await
+            link.send(BackendKeyData::new(client.handle.id as i32, SecretKey::I32(client.handle.secret)));
+            Session::new(&port, &mut link, client).serve(asked).await
         }
         Ok(Err(error)) => Err(error),
         Ok(Ok(None)) | Err(_) => Ok(()),
@@ -44,7 +45,7 @@ pub(super) async fn converse(port: Arc<Port>, stream: TcpStream) {
     if let Err(error) = outcome {
         tracing::info!(error = error.to_string(), "closed a PostgreSQL connection");
         link.send_error("FATAL", &error);
-        let _ = timeout(GREETING_TIME, link.flush()).await;
+        let _ = timeout(GREETING_TIME, link.outbox.flush()).await;
     }
 }
 
@@ -58,13 +59,15 @@ async fn greet(
         Some(Incoming::Startup(startup)) if startup.protocol_number_major == 3 => startup,
         Some(Incoming::Startup(_)) => return Err(refusal("0A000", "Riffle speaks version 3 of the protocol")),
         Some(Incoming::CancelRequest(request)) => {
-            let key = request.secret_key.as_i32().map(|secret| (request.pid, secret));
-            key.and_then(|key| port.running.lock().get(&key).cloned()).inspect(|cancelled| cancelled.notify_waiters());
+            let target = port.shared.client(request.pid as u32);
+            target
+                .filter(|target| Some(target.secret) == request.secret_key.as_i32())
+                .inspect(|target| target.cancel());
             return Ok(None);
         }
         _ => return Ok(None),
     };
-    if port.live.current().tls.is_some() && !client.is_secure() {
+    if port.shared.live.current().tls.is_some() && !client.is_secure() {
         return Err(refusal("28000", "this port takes only TLS connections; use sslmode=require or stricter"));
     }
     let (extensions, mut asked): (BTreeMap<_, _>, _) =
@@ -73,14 +76,14 @@ async fn greet(
         link.send(NegotiateProtocolVersion::new(PROTOCOL_3_0, extensions.into_keys().collect()));
     }
     let user = asked.remove("user").unwrap_or_default();
-    if !port.live.current().users.are_checked() {
+    if !port.shared.live.current().users.are_checked() {
         return Ok(Some((None, asked)));
     }
     client.metadata_mut().insert("user".to_owned(), user.clone());
     let (scram, mut state) = (ScramAuth::<()>::new(port.passwords()), SASLState::ScramClientFirstReceived);
     link.send(Authentication::SASL(vec![SCRAM_SHA_256_METHOD.to_owned()]));
     while !matches!(state, SASLState::Finished) {
-        link.flush().await?;
+        link.outbox.flush().await?;
         let Some(Incoming::PasswordMessageFamily(message)) = link.receive().await.transpose()? else { return Ok(None) };
         let failed =
             |_| ErrorKind::Unauthenticated.error(format_args!("password authentication failed for user \"{user}\""));
@@ -89,27 +92,6 @@ async fn greet(
         state = next;
     }
     Ok(Some((Some(user), asked)))
-}
-
-/// A session's entry among those that can be cancelled.
-struct Registered<'a> {
-    port: &'a Port,
-    key: CancelKey,
-    cancelled: Arc<Notify>,
-}
-
-impl<'a> Registered<'a> {
-    fn new(port: &'a Port) -> Self {
-        let (key, cancelled) = ((rand::random_range(1..i32::MAX), rand::random()), Arc::<Notify>::default());
-        port.running.lock().insert(key, cancelled.clone());
-        Self { port, key, cancelled }
-    }
-}
-
-impl Drop for Registered<'_> {
-    fn drop(&mut self) {
-        self.port.running.lock().remove(&self.key);
-    }
 }
 
 /// The users' secrets as SCRAM needs them.

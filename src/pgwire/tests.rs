@@ -9,7 +9,10 @@ fn one(sql: &str) -> crate::Result<Command> {
 fn semicolons_in_strings_and_comments_split_nothing() {
     let commands: Vec<Command> =
         read("begin; SELECT ';' /* ; */ AS a -- ;\r\n;;").unwrap().into_iter().flatten().collect();
-    assert_eq!(commands, [Command::Begin("BEGIN"), Command::Query("SELECT ';' /* ; */ AS a -- ;".to_owned())]);
+    assert_eq!(
+        commands,
+        [Command::Begin("BEGIN", None), Command::Query("SELECT ';' /* ; */ AS a -- ;".to_owned(), Vec::new())]
+    );
 }
 
 #[test]
@@ -31,13 +34,13 @@ fn fetch_has_all_of_postgresqls_spellings() {
 #[test]
 fn a_search_path_keeps_its_quoting() {
     let value = Some("shop, \"$user\", \"A\"\"b\"".to_owned());
-    let set = Command::Set { name: Some("search_path".to_owned()), value, is_local: true };
+    let set = Command::Set { name: "search_path".to_owned(), value, is_local: true };
     assert_eq!(one("SET LOCAL Search_Path TO Shop, '$user', \"A\"\"b\"").unwrap(), set);
 }
 
 #[test]
-fn stronger_isolation_is_refused_however_it_is_asked_for() {
-    for sql in ["BEGIN READ ONLY, ISOLATION LEVEL SERIALIZABLE", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"] {
+fn serializable_is_refused_however_it_is_asked_for() {
+    for sql in ["BEGIN READ ONLY, ISOLATION LEVEL SERIALIZABLE", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE"] {
         assert_eq!(one(sql).unwrap_err().sqlstate(), "0A000", "{sql}");
     }
 }

@@ -24,6 +24,9 @@ impl Facts<'_> {
 
     /// Refuses a query that may read a table through a function.
     pub fn check_hidden_reads(&self, text: &Text) -> Result<()> {
+        if self.catalog.functions.get("found_rows").is_some_and(|function| !function.user_defined) {
+            fail!(Unsupported, "FOUND_ROWS() needs a connection to the MySQL port; here, ask for a page withTotal");
+        }
         let advice = |name| format!("if it reads no sharded table, set riffle.function.{name}.pure=true");
         match self.local_functions().find(|(_, function)| function.user_defined || function.runs_sql) {
             _ if !self.is_sharded => return Ok(()),

@@ -174,7 +174,7 @@ impl Layout {
                     continue;
                 };
                 // A bare name means the table that the search path finds, which is in this schema only if this table is.
-                let declared = spellings.iter().skip(table.name.schema.is_some().into());
+                let declared = spellings.iter().skip(table.needs_schema_in_settings().into());
                 let declared = declared.flat_map(|name| self.rules(&(name.clone(), key.to_lowercase())));
                 found.extend(declared.chain([rule(other, key)]).map(|rule| (column, rule)));
             }
@@ -223,8 +223,6 @@ pub(super) fn key_space(rule: &str) -> Option<&str> {
 /// What is declared of a table holds for its partitions.
 fn is_named(table: &Table, declared: &str) -> bool {
     let in_full = Name { schema: Some(table.schema.clone()), name: table.name.name.clone() };
-    [&table.name, &in_full]
-        .into_iter()
-        .chain(&table.partition_of)
-        .any(|name| name.to_string().to_lowercase() == declared)
+    let bare = (!table.needs_schema_in_settings()).then(|| Name { schema: None, name: table.name.name.clone() });
+    bare.iter().chain([&in_full]).chain(&table.partition_of).any(|name| name.to_string().to_lowercase() == declared)
 }

@@ -1,5 +1,6 @@
 //! Reads a settings file: Java properties, or one flat JSON object.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use crate::error::fail;
@@ -40,8 +41,26 @@ pub(super) fn expand(value: &str, lookup: impl Fn(&str) -> Option<String>) -> Re
     while let Some((before, after)) = rest.split_once("${") {
         let Some((name, after)) = after.split_once('}') else { fail!(Settings, "a ${{ has no closing }}") };
         let Some(found) = lookup(name) else { fail!(Settings, "the environment variable {name} is not set") };
-        expanded.extend([before, &found]);
+        expanded.push_str(before);
+        let is_secret =
+            is_in_credentials(&expanded, after) || (expanded.contains("://") && expanded.ends_with("password="));
+        expanded.push_str(&if is_secret { escaped(&found) } else { found });
         rest = after;
     }
     Ok(expanded + rest)
+}
+
+/// Whether what comes between these is part of a URL's user or password.
+fn is_in_credentials(before: &str, after: &str) -> bool {
+    before.rsplit_once("://").is_some_and(|(_, since)| !since.contains(['@', '/']))
+        && after.split(['/', ',']).next().is_some_and(|until| until.contains('@'))
+}
+
+/// A secret that has been escaped already stays as it is.
+fn escaped(secret: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'%').remove(b':').remove(b'-').remove(b'.').remove(b'_');
+    let is_escape =
+        |rest: &str| rest.get(..2).is_some_and(|digits| digits.bytes().all(|digit| digit.is_ascii_hexdigit()));
+    let is_escaped = secret.split('%').skip(1).all(is_escape) && !secret.contains(['@', '/']);
+    utf8_percent_encode(&if is_escaped { secret.to_owned() } else { secret.replace('%', "%25") }, RESERVED).to_string()
 }

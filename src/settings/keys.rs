@@ -46,7 +46,7 @@ keys! {
         HINT "riffle.routing.hint", Text, "", "A query of one parameter, a shard key's value, that gives a shard's name. It only says where to look first.";
         SPACE_HINT "riffle.routing.hint.*", Text, "", "The same, for the key space with this name.";
         PURE_FUNCTION "riffle.function.*.pure", Flag, "", "This user-defined function reads no sharded table, and its result depends only on its arguments.";
-        POOL_SIZE "riffle.pool.size", Count, "16", "The most connections to each server or replica, for each login, that read rows. Long queries get half. Three more order keys and check the server's health.";
+        POOL_SIZE "riffle.pool.size", Count, "16", "The most connections to each server or replica, for each login, that read rows. Long queries get half, and REPEATABLE READ transactions a quarter. Three more order keys and check the server's health.";
         IDLE_TIMEOUT "riffle.pool.idleTimeout", Duration, "1m", "A connection that has not been used for this long is closed.";
         REPLICA "riffle.replica.*", Url, "", "The URLs of this shard's replicas, separated by commas.";
         MAX_REPLICA_LAG "riffle.query.maxReplicaLag", Span, "10s", "A replica serves while it provably lags by less than this. 0 asks for the primary.";
@@ -67,6 +67,7 @@ keys! {
         FOLD_POSITIONS "riffle.positions.fold", Flag, "true", "A serving broker folds the changes of position indexes, where its role may. This is its only write.";
         MEMORY_MB "riffle.memory.maxMB", Count, "1024", "One budget for all queries' plans, gathered rows and unsent replies, and for SQLite's heap. Queries wait for it.";
         STALL_TIMEOUT "riffle.listen.stallTimeout", Duration, "30s", "How long a client may leave a reply or a stream of rows unread before it is cut off.";
+        IDLE_TRANSACTION_TIMEOUT "riffle.listen.idleTransactionTimeout", Duration, "1m", "A client that holds the snapshots of a REPEATABLE READ transaction is cut off after being idle this long.";
         TIMEOUT "riffle.query.timeout", Duration, "2m", "The deadline of a live query, unless its `timeoutMs` gives another.";
         LONG_TIMEOUT "riffle.query.longTimeout", Duration, "1h", "The deadline of a query that is stored or streamed, and the most that `timeoutMs` may ask for.";
         MAX_CONNECTIONS "riffle.listen.maxConnections", Count, "4096", "The most open client connections on each listener.";
@@ -120,7 +121,7 @@ keys! {
         DRAIN_TIMEOUT "riffle.shutdown.timeout", Duration, "30s", "How long running requests may take to finish after that.";
         LOG_FORMAT "riffle.log.format", Choice(&["text", "json"]), "text", "The form of the log on standard error. `RUST_LOG` sets its level.";
         SLOW_QUERY "riffle.log.slowQuery", Span, "1s", "A query that takes longer is logged, with its user, shape, strategy and slowest shard.";
-        LOG_STATEMENTS "riffle.log.statements", Flag, "false", "Logs a line for each statement on the PostgreSQL port.";
+        LOG_STATEMENTS "riffle.log.statements", Flag, "false", "Logs a line for each statement on the PostgreSQL and MySQL ports.";
         LOG_LITERALS "riffle.log.literals", Flag, "false", "SQL is logged with its literals and comments, which are otherwise masked.";
         PROXY_HEALTH_PERIOD "riffle.proxy.healthPeriod", Duration, "2s", "How often the proxy checks each broker's readiness.";
         PROXY_TIMEOUT "riffle.proxy.healthTimeout", Duration, "5s", "How long a broker may take to accept the proxy's connection, or to answer a health check.";

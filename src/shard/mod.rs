@@ -3,6 +3,7 @@
 mod address;
 mod fleet;
 mod health;
+mod hold;
 mod mysql;
 mod pinot;
 mod pool;
@@ -20,6 +21,7 @@ pub(crate) use address::setting_for_argument;
 use async_trait::async_trait;
 pub(crate) use fleet::{Fleet, Lifetime};
 use futures::future::BoxFuture;
+pub(crate) use hold::Hold;
 pub(crate) use pool::user_share;
 pub(crate) use positions::{Blueprint, PositionSql, Writer, position_sql};
 pub(crate) use server::{Endpoint, Login, Server};
@@ -46,7 +48,7 @@ pub(crate) const SNAPSHOT_LOST: &str = "40001";
 pub(crate) struct Opening {
     /// The shard stops a statement by itself after this long, in case the broker is gone.
     pub timeout: Duration,
-    /// PostgreSQL's run-time parameters, or Pinot's query options.
+    /// PostgreSQL's run-time parameters, MySQL's session variables, or Pinot's query options.
     pub settings: Arc<[(String, String)]>,
     /// The schema, or MySQL database, in which names with none are looked for first.
     pub home: Option<String>,
@@ -64,6 +66,10 @@ pub(crate) struct Opening {
     pub freeze_clock: bool,
     /// The query may leave state that a rollback does not undo.
     pub single_use: bool,
+    /// On PostgreSQL, an exported snapshot to read in.
+    pub snapshot: Option<Arc<str>>,
+    /// With one, the query's tables, which must not have been rewritten since. Not all of them can be `locked`.
+    pub table_names: Arc<[String]>,
 }
 
 /// What a snapshot shows of the shard.
@@ -131,6 +137,11 @@ trait Engine: Send + Sync {
 trait Connection: Send {
     /// Starts a read-only snapshot. An engine that pipelines returns before the shard has answered.
     async fn begin(&mut self, opening: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>>;
+
+    /// Starts a snapshot that later sessions share, and that ends only with the connection.
+    async fn keep_snapshot(&mut self) -> Result<()> {
+        Err(crate::ErrorKind::Unsupported.error("this engine keeps no snapshot between statements"))
+    }
 
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()>;
 

@@ -50,12 +50,28 @@ pub(crate) fn user_share(places: usize) -> usize {
 
 impl Pool {
     pub fn new(site: Arc<Site>, engine: Arc<dyn Engine>, size: usize, prober: Arc<Prober>) -> Self {
+        Self::of(site.clone(), Manager { engine, health: site.health.clone(), only: None }, size, prober)
+    }
+
+    /// A pool of one new connection, whose sessions all read in the snapshot that it takes now.
+    pub async fn with_kept_snapshot(&self) -> Result<Self> {
+        let Manager { engine, health, .. } = self.connections.manager();
+        let mut connection = health.connect(&**engine).await?;
+        connection.keep_snapshot().await?;
+        let manager = Manager { engine: engine.clone(), health: health.clone(), only: Some(Some(connection).into()) };
+        Ok(Self::of(self.site.clone(), manager, 1, self.prober.clone()))
+    }
+
+    fn of(site: Arc<Site>, manager: Manager, size: usize, prober: Arc<Prober>) -> Self {
         // The connection used last has the warmest caches.
-        let builder = managed::Pool::builder(Manager { engine, health: site.health.clone() })
-            .max_size(size)
-            .queue_mode(QueueMode::Lifo);
+        let builder = managed::Pool::builder(manager).max_size(size).queue_mode(QueueMode::Lifo);
         let connections = builder.build().expect("no timeout needs a runtime");
         Self { site, connections, places: Arc::new(Semaphore::new(size)), shares: Arc::default(), prober }
+    }
+
+    /// Whether no other connection could take the place of its own.
+    pub fn keeps_snapshot(&self) -> bool {
+        self.connections.manager().only.is_some()
     }
 
     pub fn engine(&self) -> &dyn Engine {
@@ -99,6 +115,8 @@ impl Pool {
 pub(super) struct Manager {
     engine: Arc<dyn Engine>,
     health: Arc<Health>,
+    /// The one connection that there will ever be, until it is first leased.
+    only: Option<Mutex<Option<Box<dyn Connection>>>>,
 }
 
 impl managed::Manager for Manager {
@@ -106,7 +124,11 @@ impl managed::Manager for Manager {
     type Error = Error;
 
     async fn create(&self) -> Result<Self::Type> {
-        self.health.connect(&*self.engine).await
+        let lost = || ErrorKind::Execution.error("the transaction's snapshot ended with its connection; roll back");
+        match &self.only {
+            Some(only) => only.lock().take().ok_or_else(lost),
+            None => self.health.connect(&*self.engine).await,
+        }
     }
 
     async fn recycle(&self, connection: &mut Self::Type, _: &Metrics) -> RecycleResult<Error> {

@@ -18,7 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use self::watchdog::Watchdog;
 use super::pool::{Lease, Permit};
 use super::{Connection, ENDED_BY_ADMINISTRATOR, Greeting, Opening, Position, Stamp};
-use crate::row::{Batch, BatchStream, Column};
+use crate::row::{Batch, BatchStream};
 use crate::sql::{Access, Catalog, Description, Listing, Name, Names, Search, Stage, Statement, Type};
 use crate::{Error, ErrorKind, Result};
 
@@ -52,7 +52,7 @@ struct State {
     busy: parking_lot::Mutex<(Duration, Option<Instant>)>,
     /// Why the link was given up for dead.
     lost: watch::Sender<Option<Error>>,
-    reported: parking_lot::Mutex<Option<Vec<Column>>>,
+    reported: parking_lot::Mutex<Option<Vec<Type>>>,
 }
 
 impl State {
@@ -82,7 +82,7 @@ impl Outlet {
     }
 
     /// For an engine whose types are certain only once a statement has run.
-    pub fn report(&self, columns: Vec<Column>) {
+    pub fn report(&self, columns: Vec<Type>) {
         *self.state.reported.lock() = Some(columns);
     }
 
@@ -145,7 +145,7 @@ impl Session {
     }
 
     /// The columns of the last statement, if they came with its rows.
-    pub fn reported_columns(&self) -> Option<Vec<Column>> {
+    pub fn reported_columns(&self) -> Option<Vec<Type>> {
         self.state.reported.lock().take().filter(|columns| !columns.is_empty())
     }
 
@@ -290,12 +290,13 @@ async fn serve(
     state: Arc<State>,
 ) {
     let (mut held, watchdog) = (Held(None), Watchdog::new(&permit, &state));
+    let drain_time = if permit.pool.keeps_snapshot() { CLEANUP_TIME } else { DRAIN_TIME };
     let beginning = async {
         let lease = held.0.insert(permit.pool.lease().await?);
         state.reused.store(Lease::metrics(lease).recycle_count > 0, Relaxed);
         watchdog.watch(lease.begin(&opening)).await?
     };
-    let Some(begun) = until_abandoned(&closed, beginning).await else { return };
+    let Some(begun) = until_abandoned(&closed, drain_time, beginning).await else { return };
     let mut broken = begun.as_ref().err().cloned();
     let stamp = watchdog.follow(begun.unwrap_or_else(|error| std::future::ready(Err(error)).boxed()));
     let _ = stamped.send(stamp);
@@ -320,7 +321,7 @@ async fn serve(
             continue;
         };
         let cancel = lease.canceller();
-        match until_abandoned(&closed, watchdog.watch(job(Ok(&mut ***lease)))).await {
+        match until_abandoned(&closed, drain_time, watchdog.watch(job(Ok(&mut ***lease)))).await {
             Some(outcome) => {
                 let error = outcome.unwrap_or_else(Some);
                 has_failed = has_failed.or(error.clone());
@@ -343,10 +344,14 @@ async fn serve(
 }
 
 /// Gives nothing if the session was dropped and the work did not end soon after.
-async fn until_abandoned<T>(closed: &CancellationToken, work: impl Future<Output = T>) -> Option<T> {
+async fn until_abandoned<T>(
+    closed: &CancellationToken,
+    drain_time: Duration,
+    work: impl Future<Output = T>,
+) -> Option<T> {
     let abandoned = async {
         closed.cancelled().await;
-        tokio::time::sleep(DRAIN_TIME).await;
+        tokio::time::sleep(drain_time).await;
     };
     tokio::select! {
         biased;

@@ -65,6 +65,8 @@ pub(crate) struct Table {
     /// What the name resolved to. It has a schema only if the table cannot be named without one.
     pub name: Name,
     pub schema: String,
+    /// Whether the settings need no schema for it, where a client's search path could make that differ from `name`.
+    pub is_bare_in_settings: Option<bool>,
     pub kind: TableKind,
     pub columns: Vec<TableColumn>,
     /// Sets of columns that no two rows share unless one is NULL. The primary key is first.
@@ -103,6 +105,10 @@ pub(crate) struct ForeignKey {
 }
 
 impl Table {
+    pub fn needs_schema_in_settings(&self) -> bool {
+        !self.is_bare_in_settings.unwrap_or(self.name.schema.is_none())
+    }
+
     pub fn primary_key(&self) -> &[String] {
         self.unique_keys.first().filter(|_| self.has_primary_key).map_or(&[], Vec::as_slice)
     }

@@ -4,6 +4,7 @@ mod catalog;
 mod lex;
 mod members;
 mod positions;
+mod wire;
 
 pub(crate) use catalog::{
     Catalog, ForeignKey, Function, Guard, Hook, Identity, Name, Names, Policy, Table, TableColumn, TableKind,
@@ -14,6 +15,8 @@ pub(crate) use lex::{Lexeme, lex};
 pub(crate) use members::{Listing, Member, Members, Scope, Search};
 
 pub(crate) use positions::{IndexDefinition, IndexKey, IndexName, POSITIONS_FORMAT, is_index_part, table_stem};
+
+pub(crate) use wire::{Definition, Nesting, Wire};
 
 use crate::row::{Column, Compare, Value};
 
@@ -82,6 +85,8 @@ pub(crate) struct Statement {
     /// MySQL's driver may keep it prepared. When MariaDB 10.11 runs a statement again, it can lose track of a subquery's
     /// columns, or forget that an index covers it and sort the whole table.
     pub is_reusable: bool,
+    /// Its columns are wanted as they are when it runs. On MySQL, a parameter has no type until then.
+    pub reports_columns: bool,
 }
 
 /// Only every `stride`-th row is wanted, and `count` of those. Stepping over a row is cheaper than numbering it.
@@ -160,19 +165,6 @@ pub(crate) enum Sorting {
     Shard,
     /// Nobody, or its values cannot be sent back to compare with.
     Unknown,
-}
-
-/// A type in the engine's wire protocol. Of these, MySQL gives only `modifier`: a string's most characters.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Wire {
-    pub oid: u32,
-    pub modifier: i32,
-    pub size: i16,
-    /// The functions that give a value's text and binary forms.
-    pub output: String,
-    pub send: String,
-    /// For an array of a user-defined type, that type.
-    pub element_oid: Option<u32>,
 }
 
 /// How a shard would produce rows in some order.

@@ -33,7 +33,7 @@ def answer(sql):
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(request)
+        self.server.requests.append(request | {"database": self.headers["database"]})
         whole = {"exceptions": [], "numServersQueried": 2, "numServersResponded": 2} | answer(request["sql"])
         body = json.dumps(whole | self.server.overrides).encode()
         self.send_response(200)

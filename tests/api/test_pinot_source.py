@@ -50,11 +50,20 @@ def test_parameters_are_written_in_and_pinots_options_are_passed_on(client, pino
     }
 
 
+def test_the_database_and_the_engine_are_the_callers(client, pinot):
+    for path, is_multistage in (("/query", True), ("/query/sql", False), ("/query/page", False)):
+        client.request("POST", path, {"sql": ALL}, headers={"database": "sales"}).checked()
+        sent = pinot.requests[-1]
+        assert (sent["database"], "useMultistageEngine=true" in sent["queryOptions"]) == ("sales", is_multistage)
+    client.sql(ALL)
+    assert pinot.requests[-1]["database"] is None
+
+
 @pytest.mark.parametrize(
     ("overrides", "code", "cause"),
     [
-        ({"numServersResponded": 1}, 200, "1 of Pinot's 2 servers"),
-        ({"exceptions": [{"errorCode": 305, "message": "null:\n1 segments unavailable"}]}, 200, "segments unavailable"),
+        ({"numServersResponded": 1}, 427, "1 of Pinot's 2 servers"),
+        ({"exceptions": [{"errorCode": 305, "message": "null:\n1 segments unavailable"}]}, 427, "segments unavailable"),
         *(
             ({flag: True}, 245, flag)
             for flag in ("numGroupsLimitReached", "groupsTrimmed", "partialResult", "maxRowsInJoinReached")

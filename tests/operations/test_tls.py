@@ -100,6 +100,9 @@ def test_postgres_modes(tls_postgres, authority, stranger, host, options, wanted
         ("localhost", "ssl-mode=VERIFY_IDENTITY&ssl-ca={trusted}", REFUSED),
         (HOST, "ssl-mode=VERIFY_IDENTITY", REFUSED),
         (HOST, "ssl-mode=verify", REFUSED),
+        (HOST, "sslaccept=strict", REFUSED),
+        (HOST, "sslaccept=strict&sslcert={trusted}", ENCRYPTED),
+        (HOST, "sslaccept=accept_invalid_certs", ENCRYPTED),
     ],
 )
 def test_mariadb_modes(tls_mariadb, authority, stranger, host, options, wanted):

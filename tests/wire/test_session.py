@@ -71,16 +71,26 @@ def test_one_clients_parameters_never_reach_another(connection, broker, server):
 @pytest.mark.parametrize(
     "sql",
     [
-        "BEGIN ISOLATION LEVEL REPEATABLE READ",
         "START TRANSACTION READ ONLY, ISOLATION LEVEL SERIALIZABLE",
-        "SET SESSION CHARACTERISTICS AS TRANSACTION ISOLATION LEVEL REPEATABLE READ",
+        "SET SESSION CHARACTERISTICS AS TRANSACTION ISOLATION LEVEL SERIALIZABLE",
         "SET default_transaction_isolation = 'serializable'",
         "SET ROLE postgres",
         "SET SESSION AUTHORIZATION postgres",
         "LISTEN news",
-        "PREPARE one AS SELECT 1",
+        "SELECT set_config('role', 'postgres', false)",
+        "SELECT lower(set_config('TimeZone', 'UTC', false))",
+        "COPY orders TO '/dev/null'",
+        "EXPLAIN (ANALYZE, FORMAT JSON) SELECT 1",
         "EXPLAIN ANALYZE SELECT 1",
     ],
 )
 def test_what_cannot_be_honoured_is_refused(connection, sql):
     assert step(connection, sql)[1:] == ("0A000", "IDLE")
+
+
+def test_a_clients_search_path_changes_no_declaration(serve, server):
+    settings = {"riffle.table.orders.replicated": True}
+    with serve(settings) as broker, psycopg.connect(broker.pg_url(), autocommit=True) as connection:
+        connection.execute("SET search_path = archive")
+        assert connection.execute("SELECT count(*) FROM public.customers").fetchone() == (20,)
+        assert connection.execute("SELECT count(*) FROM orders").fetchone() == (9,)

@@ -38,6 +38,22 @@ const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ;
         max_heap_table_size = CAST(GREATEST(@@max_heap_table_size, 268435456) AS UNSIGNED);
     SELECT @@sql_mode, VERSION()";
 
+/// The driver's options for its own pool and cache, which Riffle does not use.
+const OVERRULED: [&str; 10] = [
+    "absconnttl",
+    "absconnttljitter",
+    "connttl",
+    "inactiveconnectionttl",
+    "poolmax",
+    "poolmin",
+    "prefersocket",
+    "resetconnection",
+    "stmtcachesize",
+    "ttlcheckinterval",
+];
+
+const MOST_PACKET_BYTES: usize = 1 << 30;
+
 pub(in crate::shard) struct MySql {
     opts: Opts,
     may_skip_tls: bool,
@@ -45,16 +61,35 @@ pub(in crate::shard) struct MySql {
 
 impl MySql {
     pub fn new(url: &str, settings: &Settings) -> Result<Self> {
-        let (url, options) = address::take_options(url, |key| key.starts_with("ssl") || key == "charset");
+        let is_own = |key: &str| key.starts_with("ssl") || key == "charset" || OVERRULED.contains(&key);
+        let (url, options) = address::take_options(url, is_own);
+        options.iter().try_for_each(|(key, value)| check_option(key, value))?;
         let option = |name: &str| options.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str());
         let url = format!("mysql://{}", url.split_once("://").unwrap_or_default().1);
         let opts = Opts::from_url(&url).map_err(|error| ErrorKind::Settings.error(error))?;
-        let ca_file = option("sslca").or(option("sslrootcert"));
-        let mode = option("sslmode").map(|mode| mode.to_ascii_lowercase().replace('-', "_"));
+        // To Prisma, a certificate with no key is the authority's.
+        let lone_certificate = option("sslcert").filter(|_| option("sslkey").is_none());
+        let ca_file =
+            option("sslca").or(option("sslrootcert")).or(lone_certificate.filter(|_| option("sslaccept").is_some()));
+        if (lone_certificate.is_some() && lone_certificate != ca_file)
+            || (option("sslkey").is_some() && option("sslcert").is_none())
+        {
+            fail!(Settings, "ssl-cert and ssl-key must be given together; an authority's certificate is ssl-ca");
+        }
+        let mode = tls_mode(&options)?;
+        let is_drivers_own = ["require_ssl", "verify_ca", "verify_identity", "built_in_roots"]
+            .iter()
+            .any(|key| url.contains(&format!("{key}=")));
+        if is_drivers_own && (mode.is_some() || opts.ssl_opts().is_none()) && !url.contains("require_ssl=false") {
+            fail!(Settings, "verify_ca and its like go with require_ssl=true and no ssl-mode; use ssl-mode alone");
+        }
         let unchecked =
             SslOpts::default().with_danger_accept_invalid_certs(true).with_danger_skip_domain_validation(true);
         let (ssl, may_skip_tls) = match mode.as_deref() {
             None if opts.ssl_opts().is_some() => (opts.ssl_opts().cloned(), false),
+            Some("disabled" | "disable" | "preferred" | "prefer") if ca_file.is_some() => {
+                fail!(Settings, "ssl-ca would not be checked in that ssl-mode; use verify_ca or verify_identity")
+            }
             Some("disabled" | "disable") => (None, false),
             None if ca_file.is_none() => (Some(unchecked), true),
             Some("preferred" | "prefer") => (Some(unchecked), true),
@@ -83,9 +118,54 @@ impl MySql {
             ssl.with_disable_built_in_roots(!roots.is_empty()).with_root_certs(roots).with_client_identity(identity)
         });
         // The socket that a server names may, from here, be another server's.
-        let opts = OptsBuilder::from_opts(opts).prefer_socket(false).stmt_cache_size(32).ssl_opts(ssl).into();
+        let builder = OptsBuilder::from_opts(opts.clone()).prefer_socket(false).stmt_cache_size(32).ssl_opts(ssl);
+        // The server's own limit is on what it reads, and on each value. A row that it sends may be longer.
+        let opts = builder.max_allowed_packet(opts.max_allowed_packet().or(Some(MOST_PACKET_BYTES))).into();
         Ok(Self { opts, may_skip_tls })
     }
+}
+
+/// Refuses one that would otherwise have no effect.
+fn check_option(key: &str, value: &str) -> Result<()> {
+    match (key, value.to_ascii_lowercase().as_str()) {
+        ("ssl" | "sslmode" | "sslaccept" | "sslca" | "sslrootcert" | "sslcert" | "sslkey", _) => Ok(()),
+        ("charset", "utf8mb4" | "utf8" | "utf8mb3") | ("prefersocket", "false") => Ok(()),
+        ("charset", _) => {
+            fail!(Settings, "Riffle's sessions use utf8mb4, in which no value loses anything; remove charset")
+        }
+        _ if key.starts_with("ssl") => {
+            fail!(
+                Settings,
+                "Riffle cannot honour the option {key}; for TLS it has ssl-mode, ssl-ca, ssl-cert and ssl-key"
+            )
+        }
+        _ => fail!(
+            Settings,
+            "the option {key} would have no effect, since Riffle keeps its own pools; see riffle.pool.size"
+        ),
+    }
+}
+
+/// The one mode that the spellings of MySQL, Prisma and node's drivers ask for.
+fn tls_mode(options: &[(String, String)]) -> Result<Option<String>> {
+    let mut modes = Vec::new();
+    for (key, value) in options {
+        let value = value.to_ascii_lowercase().replace('-', "_");
+        modes.push(match (key.as_str(), value.as_str()) {
+            ("sslmode", _) => value,
+            ("sslaccept", "strict") | ("ssl", "true" | "1") => "verify_identity".to_owned(),
+            ("sslaccept", "accept_invalid_certs") => "required".to_owned(),
+            ("ssl", "false" | "0") => "disabled".to_owned(),
+            ("sslaccept", _) => fail!(Settings, "sslaccept is \"{value}\": use strict or accept_invalid_certs"),
+            ("ssl", _) => fail!(Settings, "the option ssl should be true or false; ssl-mode has the other choices"),
+            _ => continue,
+        });
+    }
+    modes.dedup();
+    if modes.len() > 1 {
+        fail!(Settings, "the URL asks for TLS in ways that disagree; use ssl-mode alone");
+    }
+    Ok(modes.pop())
 }
 
 #[async_trait]
@@ -118,7 +198,7 @@ impl MySql {
             }
             outcome => outcome,
         };
-        let conn = conn.map_err(|error| ErrorKind::Unavailable.error(failure(error)))?;
+        let conn = conn.map_err(|error| tls::explained(ErrorKind::Unavailable.error(failure(error))))?;
         let mut link = Link {
             conn,
             opts,
@@ -126,6 +206,8 @@ impl MySql {
             own_timeout: None,
             tag: Arc::default(),
             undo: String::new(),
+            undo_variables: String::new(),
+            keeps_snapshot: false,
             filled: Default::default(),
             quickest_script: Duration::MAX,
         };

@@ -17,7 +17,7 @@ pub(super) use connect::MySql;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Opts, Params, Row};
+use mysql_async::{Conn, Opts, Params, Row, Value};
 pub(super) use positions::Positions;
 
 use super::{
@@ -36,6 +36,10 @@ struct Link {
     tag: Arc<str>,
     /// Statements that undo what this session set or made.
     undo: String,
+    /// Those that undo the client's variables, which come last.
+    undo_variables: String,
+    /// Its transaction outlasts each session.
+    keeps_snapshot: bool,
     /// The session's temporary tables that have been given rows.
     filled: HashSet<String>,
     quickest_script: Duration,
@@ -58,8 +62,11 @@ impl Link {
         self.conn.close(prepared).await.and(outcome).map_err(failure)
     }
 
-    async fn stream(&mut self, prepared: &mysql_async::Statement, params: Params, outlet: Outlet) -> Result<()> {
-        let mut rows = self.conn.exec_iter(prepared, params).await.map_err(failure)?;
+    async fn stream(&mut self, prepared: &mysql_async::Statement, statement: &Statement, outlet: Outlet) -> Result<()> {
+        let mut rows = self.conn.exec_iter(prepared, params(statement)).await.map_err(failure)?;
+        if statement.reports_columns {
+            outlet.report(rows.columns_ref().iter().map(types::of_column).collect());
+        }
         let (mut batch, mut wanted) = (Batch::default(), true);
         while let Some(row) = rows.next().await.map_err(failure)? {
             if wanted {
@@ -71,6 +78,19 @@ impl Link {
             outlet.send(&mut batch).await;
         }
         Ok(())
+    }
+
+    /// Gives the statements that set a client's variables, each ended by a semicolon.
+    fn set_variables(&mut self, variables: &[(String, String)]) -> String {
+        let mut text = String::new();
+        for (name, value) in variables {
+            let value = value.parse::<u64>().map_or_else(|_| Value::from(value), Value::from).as_sql(false);
+            text += &format!("SET @riffle_{name} = @@{name}, {name} = {value}; ");
+            self.undo_variables += &format!("; SET {name} = @riffle_{name}, @riffle_{name} = NULL");
+            // The driver keeps statements prepared by their text, and each keeps the mode and collation that it had.
+            self.tag = format!("{}/* {name}={} */ ", self.tag, value.replace('*', "")).into();
+        }
+        text
     }
 
     /// Runs Riffle's own statements in one trip, and gives each one's rows.
@@ -94,16 +114,20 @@ impl Connection for Link {
         if let Some(home) = &opening.home {
             self.enter(home).await?;
         }
+        self.tag = opening.tag.clone();
+        let mut text = self.set_variables(&opening.settings);
+        if !text.is_empty() && !opening.stages.is_empty() {
+            self.script(std::mem::take(&mut text) + "DO 0").await?;
+        }
         for stage in &opening.stages {
             stage::create(self, stage).await?;
         }
         let ours = opening.timeout.min(Duration::from_secs(1_000_000)) + Duration::from_secs(2);
         let limit = self.own_timeout.map_or(ours, |own| own.min(ours));
-        let mut text = match self.is_mariadb {
+        text += &match self.is_mariadb {
             true => format!("SET max_statement_time = {}", limit.as_secs_f64()),
             false => format!("SET max_execution_time = {}", limit.as_millis()),
         };
-        self.tag = opening.tag.clone();
         if opening.freeze_clock {
             text += ", timestamp = @@timestamp";
             self.undo += "; SET timestamp = DEFAULT";
@@ -112,7 +136,9 @@ impl Connection for Link {
             text += ", lock_wait_timeout = 1";
             self.undo += "; SET lock_wait_timeout = DEFAULT";
         }
-        text += "; START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+        if !self.keeps_snapshot {
+            text += "; START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+        }
         text.extend(opening.watched.as_deref().map(catalog::definitions));
         let results = self.script(text).await?;
         // Nothing that these servers report proves that a shard is unchanged.
@@ -125,6 +151,13 @@ impl Connection for Link {
         Ok(std::future::ready(Ok(stamp)).boxed())
     }
 
+    /// A read-only transaction could make no temporary tables. This one is never committed, and every statement has been
+    /// prepared in a read-only one, where a function or a sequence that would write is refused.
+    async fn keep_snapshot(&mut self) -> Result<()> {
+        self.keeps_snapshot = true;
+        self.script("START TRANSACTION WITH CONSISTENT SNAPSHOT".to_owned()).await.map(drop)
+    }
+
     async fn is_waiting(&mut self, backend: u64) -> Result<bool> {
         let waits = "command = 'Sleep' OR state IN ('Writing to net', 'Sending to client')";
         let found = self
@@ -135,7 +168,7 @@ impl Connection for Link {
 
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
         let prepared = self.conn.prep(format!("{}{}", self.tag, statement.text)).await.map_err(failure)?;
-        let outcome = self.stream(&prepared, params(&statement), outlet).await;
+        let outcome = self.stream(&prepared, &statement, outlet).await;
         if statement.is_reusable { outcome } else { outcome.and(self.conn.close(prepared).await.map_err(failure)) }
     }
 
@@ -204,8 +237,8 @@ impl Connection for Link {
     /// Only temporary tables were written, and committing them is quicker than rolling them back.
     async fn end(&mut self) -> Result<()> {
         self.filled.clear();
-        let text = format!("COMMIT{}", std::mem::take(&mut self.undo));
-        self.script(text).await.map(drop)
+        let undo = std::mem::take(&mut self.undo) + &std::mem::take(&mut self.undo_variables);
+        self.script(format!("{}{undo}", if self.keeps_snapshot { "DO 0" } else { "COMMIT" })).await.map(drop)
     }
 
     fn canceller(&self) -> BoxFuture<'static, ()> {
@@ -250,14 +283,17 @@ fn failure(error: mysql_async::Error) -> Error {
         1054 => ErrorKind::UnknownColumn,
         1792 => ErrorKind::NotReadOnly,
         1044 | 1142 | 1143 | 1227 | 1370 => ErrorKind::Forbidden,
-        1205 => return ErrorKind::Timeout.error(refusal.message).with_sqlstate(LOCK_NOT_AVAILABLE),
-        1412 => return ErrorKind::Execution.error(refusal.message).with_sqlstate(SNAPSHOT_LOST),
-        1969 | 3024 => ErrorKind::Timeout,
-        1927 => return ErrorKind::Unavailable.error(refusal.message).with_sqlstate(ENDED_BY_ADMINISTRATOR),
+        1205 | 1969 | 3024 => ErrorKind::Timeout,
         1317 => ErrorKind::Cancelled,
-        1053 | 4031 => ErrorKind::Unavailable,
+        1053 | 1927 | 4031 => ErrorKind::Unavailable,
         _ if ["21", "22", "23", "42"].iter().any(|class| refusal.state.starts_with(class)) => ErrorKind::Invalid,
         _ => ErrorKind::Execution,
     };
-    kind.error(refusal.message).with_sqlstate(&refusal.state)
+    let sqlstate = match refusal.code {
+        1205 => LOCK_NOT_AVAILABLE,
+        1412 => SNAPSHOT_LOST,
+        1927 => ENDED_BY_ADMINISTRATOR,
+        _ => &refusal.state,
+    };
+    kind.error(&refusal.message).with_sqlstate(sqlstate).with_number(refusal.code)
 }

@@ -1,6 +1,7 @@
 //! MySQL's column types and values.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use mysql_async::consts::{ColumnFlags, ColumnType as Wire};
 use mysql_async::{Column as WireColumn, Row, Value};
@@ -8,7 +9,7 @@ use mysql_async::{Column as WireColumn, Row, Value};
 use super::Link;
 use crate::Result;
 use crate::row::{Batch, Cell, Column, Compare, Kind};
-use crate::sql::{Sorting, Statement, Type, column_name};
+use crate::sql::{Definition, Sorting, Statement, Type, column_name};
 
 const BINARY_CHARSET: u16 = 63;
 /// These have two codes for some character, or codes that Unicode lacks.
@@ -57,6 +58,17 @@ pub(super) fn of_column(column: &WireColumn) -> Type {
         "binary" => column.column_length().min(i32::MAX as u32) as i32,
         _ => 0,
     };
+    ty.wire.definition = Some(Arc::new(Definition {
+        schema: column.schema_str().into(),
+        table: column.table_str().into(),
+        real_table: column.org_table_str().into(),
+        real_name: column.org_name_str().into(),
+        collation: column.character_set(),
+        length: column.column_length(),
+        type_code: column.column_type() as u8,
+        flags: column.flags().bits(),
+        decimals: digits,
+    }));
     ty
 }
 

@@ -28,6 +28,7 @@ pub(super) struct Pinot {
     credentials: Option<(String, Option<String>)>,
     max_bytes: usize,
     options: String,
+    database: Option<String>,
 }
 
 impl Pinot {
@@ -55,6 +56,7 @@ impl Pinot {
             credentials: credentials.filter(|(user, _)| !user.is_empty()),
             max_bytes: settings.number(keys::MAX_GATHER_BYTES) as usize,
             options: String::new(),
+            database: None,
         })
     }
 
@@ -65,6 +67,7 @@ impl Pinot {
             Some((token, None)) => request.bearer_auth(token),
             None => request,
         };
+        let request = self.database.iter().fold(request, |request, name| request.header("database", name));
         let body = serde_json::json!({"sql": sql, "queryOptions": self.options});
         let mut response = request.json(&body).send().await.map_err(unreachable)?;
         let mut text = Vec::new();
@@ -82,6 +85,8 @@ impl Pinot {
         match response.status().as_u16() {
             200 => Ok(text),
             status @ (401 | 403) => fail!(Forbidden, "Pinot refused the credentials in its URL, with status {status}"),
+            429 => fail!(Busy, "Pinot has too many queries"),
+            status @ 502..=504 => fail!(Unavailable, "Pinot answered with status {status}"),
             status => fail!(Execution, "Pinot answered with status {status}: {:.200}", String::from_utf8_lossy(&text)),
         }
     }
@@ -99,6 +104,8 @@ impl Connection for Pinot {
     async fn begin(&mut self, opening: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>> {
         let timeout = opening.timeout.min(Duration::from_secs(86_400));
         self.options = format!("timeoutMs={}", timeout.as_millis());
+        let database = opening.settings.iter().rfind(|(name, _)| name.eq_ignore_ascii_case("database"));
+        self.database = database.map(|(_, name)| name.clone());
         self.options.extend(opening.settings.iter().map(|(name, value)| format!(";{name}={value}")));
         Ok(std::future::ready(Ok(Stamp { fingerprint: Some(String::new()), ..Stamp::default() })).boxed())
     }
@@ -106,7 +113,7 @@ impl Connection for Pinot {
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
         let text = self.post(&statement.text).await?;
         let table = Table::read(&text)?;
-        outlet.report(table.columns.clone());
+        outlet.report(table.columns.iter().map(|column| Type::new(column.clone(), Sorting::Unknown)).collect());
         let mut batch = Batch::default();
         for row in &table.rows {
             table.push_row(row, &mut batch)?;

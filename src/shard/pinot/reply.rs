@@ -67,7 +67,7 @@ impl<'a> Table<'a> {
         if let (Some(queried), Some(responded)) = (queried?, responded?)
             && responded < queried
         {
-            fail!(Execution, "only {responded} of Pinot's {queried} servers answered");
+            fail!(Unavailable, "only {responded} of Pinot's {queried} servers answered");
         }
         let Some(ResultTable { data_schema, rows }) = field(fields, "resultTable")? else {
             return Ok(Self { columns: Vec::new(), rows: Vec::new() });
@@ -107,7 +107,8 @@ impl Exception {
             190 => ErrorKind::UnknownTable,
             710 => ErrorKind::UnknownColumn,
             240 | 250 | 400 => ErrorKind::Timeout,
-            429 => ErrorKind::Busy,
+            211 | 429 => ErrorKind::Busy,
+            210 | 305 | 410 | 420 | 425 | 427 | 510 => ErrorKind::Unavailable,
             700 | 720 => ErrorKind::Invalid,
             _ => ErrorKind::Execution,
         };

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::members::{HOME, ROLE_SCHEMAS};
 use super::{Link, quoted};
 use crate::row::{Cell, Row};
 use crate::shard::Greeting;
@@ -65,7 +66,7 @@ const TABLES: &str = "
         c.relhassubclass, children.count, has_table_privilege(c.oid, 'SELECT'), has_any_column_privilege(c.oid, 'SELECT'),
         sources.are_alike IS NOT FALSE OR EXISTS (SELECT FROM pg_options_to_table(c.reloptions)
             WHERE CASE WHEN option_name = 'security_invoker' THEN option_value::bool END),
-        (SELECT coalesce(json_agg(json_build_array(space.nspname, pg_table_is_visible(up.oid), up.relname)), '[]')
+        (SELECT coalesce(json_agg(json_build_array(space.nspname, {up is bare}, up.relname)), '[]')
          FROM pg_partition_ancestors(c.oid) JOIN pg_class up ON up.oid = relid
          JOIN pg_namespace space ON space.oid = up.relnamespace WHERE up.oid <> c.oid),
         (SELECT coalesce(json_agg(json_build_array(
@@ -85,7 +86,8 @@ const TABLES: &str = "
          JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.conkey[1]
          JOIN pg_attribute b ON b.attrelid = other.oid AND b.attnum = k.confkey[1]
          WHERE {foreign keys} AND k.conrelid = c.oid AND k.contype = 'f' AND k.convalidated AND cardinality(k.conkey) = 1
-            AND NOT (c.relhassubclass AND c.relkind = 'r') AND NOT (other.relhassubclass AND other.relkind = 'r'))
+            AND NOT (c.relhassubclass AND c.relkind = 'r') AND NOT (other.relhassubclass AND other.relkind = 'r')),
+        {c is bare}
     FROM unnest($1::text[]) WITH ORDINALITY wanted (name, place)
     JOIN pg_class c ON c.oid = to_regclass(wanted.name)
     JOIN pg_namespace n ON n.oid = c.relnamespace,
@@ -127,6 +129,7 @@ pub(super) async fn read(link: &Link, names: &Names) -> Result<Catalog> {
     };
     let tables =
         TABLES.replace("{default}", DEFAULT_COLLATION).replace("{foreign keys}", &names.with_foreign_keys.to_string());
+    let tables = tables.replace("{c is bare}", &is_bare("c")).replace("{up is bare}", &is_bare("up"));
     let identity = Statement::new(IDENTITY, []);
     let (identity, hooks, tables, functions) = tokio::try_join!(
         link.query(&identity),
@@ -155,6 +158,17 @@ pub(super) async fn read(link: &Link, names: &Names) -> Result<Catalog> {
         function.columns = parsed(row, 6)?;
     }
     Ok(catalog)
+}
+
+/// Whether the settings mean this row of `pg_class` by its name alone. They go by the role's search path, and not a client's.
+fn is_bare(class: &str) -> String {
+    format!(
+        "CASE coalesce(current_setting('{ROLE_SCHEMAS}', true), '') WHEN '' THEN pg_table_is_visible({class}.oid)
+         ELSE {class}.oid = (SELECT namesake.oid FROM unnest(current_setting('{HOME}', true) ||
+                nullif(current_setting('{ROLE_SCHEMAS}', true), '')::text[]) WITH ORDINALITY path (name, place) JOIN pg_namespace home ON home.nspname = path.name
+            JOIN pg_class namesake ON namesake.relnamespace = home.oid AND namesake.relname = {class}.relname
+            ORDER BY path.place LIMIT 1) IS TRUE END"
+    )
 }
 
 pub(super) fn parsed<T: for<'de> Deserialize<'de>>(row: Row<'_>, column: usize) -> Result<T> {
@@ -195,6 +209,7 @@ fn table(row: Row<'_>) -> Result<Table> {
         parsed::<Vec<_>>(row, 16)?.into_iter().map(|(query, applies)| Policy { query, applies }).collect();
     Ok(Table {
         name: Name { schema: (!row.flag(3)).then(|| schema.clone()), name: row.string(2) },
+        is_bare_in_settings: Some(row.flag(20)),
         schema,
         partition_of: parsed::<Vec<_>>(row, 15)?.into_iter().flat_map(spellings).flatten().collect(),
         steady: row.flag(6) && kind == TableKind::Table,

@@ -9,6 +9,10 @@ use crate::sql::{Dialect, Listing, Name, Search, Statement, array_literal};
 
 const OWN_SCHEMAS: &str = "nspname !~ '^pg_' AND nspname <> 'information_schema'";
 
+/// Parameters that keep the role's search path where a client has its own, and the home that goes before it.
+pub(super) const ROLE_SCHEMAS: &str = "riffle.role_schemas";
+pub(super) const HOME: &str = "riffle.home";
+
 /// All that the catalog is read for. A table with children is like no other.
 const SIGNATURES: &str = "
     SELECT CASE WHEN c.oid IS NOT NULL THEN md5(replace(concat_ws(' ',
@@ -33,8 +37,9 @@ const SIGNATURES: &str = "
 /// A statement that puts the schema before the search path that `path` gives.
 pub(super) fn entering(schema: &str, path: &str) -> String {
     format!(
-        "SELECT set_config('search_path', concat_ws(', ', {}, nullif({path}, '')), true)",
-        escape_literal(&Dialect::Postgres.quote(schema))
+        "SELECT set_config('search_path', concat_ws(', ', {}, nullif({path}, '')), true), set_config('{HOME}', {}, true)",
+        escape_literal(&Dialect::Postgres.quote(schema)),
+        escape_literal(schema)
     )
 }
 

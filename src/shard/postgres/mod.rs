@@ -10,6 +10,7 @@ mod fingerprint;
 mod hooks;
 mod locks;
 mod members;
+mod passfile;
 mod positions;
 mod types;
 
@@ -106,6 +107,7 @@ impl Connection for Link {
         let timeout_ms = opening.timeout.as_millis().saturating_add(1000).min(i32::MAX as u128);
         let mut text = PREAMBLE.to_owned();
         self.tag = opening.tag.clone();
+        text.extend(opening.snapshot.as_ref().map(|id| format!("; SET TRANSACTION SNAPSHOT {}", escape_literal(id))));
         if self.can_watch_client {
             text.extend(["; ", WATCH_CLIENT]);
         }
@@ -114,6 +116,10 @@ impl Connection for Link {
         if !opening.locked.is_empty() {
             let tables: Vec<String> = opening.locked.iter().map(quoted).collect();
             let _ = write!(text, "; LOCK TABLE {} IN ACCESS SHARE MODE", tables.join(", "));
+        }
+        if opening.settings.iter().any(|(name, _)| name == "search_path") {
+            let _ =
+                write!(text, "; SELECT set_config('{}', current_schemas(false)::text, true)", members::ROLE_SCHEMAS);
         }
         for (name, value) in opening.settings.iter() {
             let _ = write!(text, "; SELECT set_config({}, {}, true)", escape_literal(name), escape_literal(value));
@@ -126,11 +132,14 @@ impl Connection for Link {
                 .map(|home| format!("; {}", members::entering(home, "current_setting('search_path')"))),
         );
         let fingerprint = opening.watched.as_deref().map_or_else(|| "NULL".to_owned(), fingerprint::expression);
+        let rewritten =
+            opening.snapshot.as_ref().map_or_else(|| "NULL".to_owned(), |_| rewritten(&opening.table_names));
         // A standby's snapshot does not name exactly what it sees, and a Citus node's says nothing of the other nodes.
         let _ = write!(
             text,
             "; SELECT pg_is_in_recovery() OR to_regclass('pg_dist_partition') IS NOT NULL, pg_current_snapshot(), \
-             {RUN}, {fingerprint}, pg_backend_pid(), set_config('statement_timeout', least({OWN_TIMEOUT_MS}, {timeout_ms})::text, true)"
+             {RUN}, {fingerprint}, pg_backend_pid(), {rewritten}, \
+             set_config('statement_timeout', least({OWN_TIMEOUT_MS}, {timeout_ms})::text, true)"
         );
         let client = self.client.clone();
         let stamp = async move {
@@ -138,6 +147,10 @@ impl Connection for Link {
             let Some(SimpleQueryMessage::Row(row)) = messages.iter().nth_back(1) else {
                 fail!(Execution, "it did not describe its snapshot");
             };
+            if let Some(table) = row.get(5) {
+                let message = format!("{table} has been truncated or rewritten since the transaction's snapshot");
+                return Err(ErrorKind::Execution.error(message).with_sqlstate(SNAPSHOT_LOST));
+            }
             let version = (row.get(0) == Some("f")).then(|| [1, 2].map(|at| row.get(at).unwrap_or("")).join(" "));
             Ok(Stamp {
                 version,
@@ -271,6 +284,16 @@ impl Connection for Link {
     fn is_reusable(&self) -> bool {
         !self.client.is_closed() && !self.has_named_statements
     }
+}
+
+/// An expression for a table, among these and the locked ones, whose file is newer than the snapshot. It would look empty.
+fn rewritten(names: &[String]) -> String {
+    format!(
+        "(SELECT min(relname::text) FROM (SELECT oid, relname, relfilenode FROM pg_class WHERE relkind IN ('r', 'm') \
+         AND relfilenode <> 0 AND (relname = ANY (ARRAY[{}]::name[]) OR oid IN (SELECT relation FROM pg_locks \
+         WHERE pid = pg_backend_pid())) OFFSET 0) seen WHERE relfilenode IS DISTINCT FROM pg_relation_filenode(oid))",
+        names.iter().map(|name| escape_literal(name)).collect::<Vec<_>>().join(", ")
+    )
 }
 
 fn quoted(name: &Name) -> String {

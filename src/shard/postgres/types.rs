@@ -1,6 +1,7 @@
 //! What PostgreSQL says of a statement's columns and parameters.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio_postgres::types::{Kind as PgKind, Type as PgType};
@@ -8,7 +9,7 @@ use tokio_postgres::types::{Kind as PgKind, Type as PgType};
 use super::{Link, decode, failure};
 use crate::Result;
 use crate::row::{Cell, Column, Compare, Kind, Row};
-use crate::sql::{Description, Sorting, Statement, Type, Wire, array_literal, column_name};
+use crate::sql::{Description, Nesting, Sorting, Statement, Type, Wire, array_literal, column_name};
 
 /// Built-in types never change, so a shard is asked about each once.
 pub(super) type Known = Mutex<HashMap<(u32, i32), Type>>;
@@ -38,7 +39,9 @@ const IS_BYTEWISE: &str = "getdatabaseencoding() = 'UTF8' AND CASE c.collprovide
 pub(super) async fn describe(link: &mut Link, statement: &Statement, declared: &[u32]) -> Result<Description> {
     let by_oid = |oid: &u32| PgType::new(String::new(), *oid, PgKind::Simple, String::new());
     let declared: Vec<PgType> = declared.iter().map(by_oid).collect();
-    let prepared = link.client.prepare_typed(&statement.text, &declared).await.map_err(failure)?;
+    // PgBouncer keeps named statements by their text, and would give the columns from before a migration.
+    let text = format!("/* {:x} */ {}", rand::random::<u64>(), statement.text);
+    let prepared = link.client.prepare_typed(&text, &declared).await.map_err(failure)?;
     let columns = prepared.columns().iter().map(|column| (column.type_(), column.type_modifier()));
     let wanted: Vec<(&PgType, i32)> = columns.chain(prepared.params().iter().map(|ty| (ty, -1))).collect();
     link.has_named_statements |= !wanted.iter().all(|(ty, _)| is_built_in(ty));
@@ -128,7 +131,25 @@ fn read(ty: &PgType, modifier: i32, row: Row<'_>) -> Type {
             size: row.get(3).integer().unwrap_or(-1) as i16,
             output: row.string(1),
             send: row.string(2),
-            element_oid: element.filter(|element| !is_built_in(element)).map(PgType::oid),
+            nesting: nesting(ty),
+            definition: None,
         },
+    }
+}
+
+fn nesting(ty: &PgType) -> Nesting {
+    let inner = |ty| Arc::new(nesting(ty));
+    match ty.kind() {
+        _ if *ty == PgType::RECORD => Nesting::Record,
+        _ if *ty == PgType::RECORD_ARRAY => Nesting::Array(PgType::RECORD.oid(), inner(&PgType::RECORD)),
+        _ if is_built_in(ty) => Nesting::Flat,
+        PgKind::Array(element) => Nesting::Array(element.oid(), inner(element)),
+        PgKind::Composite(fields) => {
+            Nesting::Composite(fields.iter().map(|field| (field.type_().oid(), nesting(field.type_()))).collect())
+        }
+        PgKind::Domain(base) => nesting(base),
+        PgKind::Range(bound) => Nesting::Range(inner(bound)),
+        PgKind::Multirange(bound) => Nesting::Multirange(inner(bound)),
+        _ => Nesting::Flat,
     }
 }

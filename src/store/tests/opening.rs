@@ -92,3 +92,12 @@ async fn a_refused_secret_stops_the_start_and_is_not_shown() {
         "{error}"
     );
 }
+
+#[test]
+fn credentials_of_another_kind_are_named() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, r#"{"type": "external_account"}"#).unwrap();
+    let (place, endpoint) = ((keys::GCS_DIR, "gs://b"), (keys::GCS_ENDPOINT, "http://127.0.0.1:1"));
+    let own = [(keys::PROTOCOL, "gcs"), place, endpoint, (keys::GCS_KEY_FILE, file.path().to_str().unwrap())];
+    assert_fails(bucket(&own), ErrorKind::Settings, "external_account");
+}
