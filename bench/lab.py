@@ -55,7 +55,7 @@ class Lab:
         self.mariadb_peers = {**self.common_peers, **self._chosen("spider", "Spider", spider)}
         self.port_peers = {
             **self._chosen("riffle", FIRST_JUMP, riffle.first_jump),
-            **self._chosen("riffle", "The same, on the PostgreSQL port", riffle.first_jump_on_port),
+            **self._chosen("riffle", "The same, on the wire port", riffle.first_jump_on_port),
         }
         self.store_peers = {
             **self._chosen("riffle", RIFFLE_STORE, stored.riffle_store),

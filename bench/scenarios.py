@@ -79,8 +79,11 @@ def lookup(lab: Lab) -> Table:
 
 
 def port(lab: Lab) -> Table:
-    table = Table("The PostgreSQL port", f"{lab.rows:,} rows on {USUAL}.", "Offset", FIRST_JUMP)
-    fill(table, Case(lab.usual_cluster, BY_TIME, lab.limits), lab.port_peers, _labelled(lab, [0, 100_000, 1_000_000]))
+    table = Table("The wire ports", f"{lab.rows:,} rows on {USUAL_SHARDS} hash-placed shards.", "Offset", FIRST_JUMP)
+    with mariadb_cluster(lab.rows, USUAL_SHARDS) as maria:
+        for engine, cluster in {"PostgreSQL": lab.usual_cluster, "MariaDB": maria}.items():
+            depths = {f"{label}, {engine}": offset for label, offset in _labelled(lab, [0, 100_000, 1_000_000]).items()}
+            fill(table, Case(cluster, BY_TIME, lab.limits), lab.port_peers, depths)
     return table
 
 

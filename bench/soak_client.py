@@ -54,11 +54,13 @@ class SoakClient:
 
     def run(self, stop: Event) -> None:
         visits = [self._jump, self._walk, self._tenant, self._groups, self._gather, self._stored, self._wire]
-        visits += [self._routed, self._joined]
+        visits += [self._routed, self._joined, self._transaction]
         nuisances = [self._hang_up, self._never_read, self._stall_stream]
         with self._http:
             while not stop.is_set():
-                [visit] = self._random.choices([*visits, *nuisances], weights=[6, 3, 2, 1, 1, 2, 2, 2, 1, 1, 0.3, 0.3])
+                [visit] = self._random.choices(
+                    [*visits, *nuisances], weights=[6, 3, 2, 1, 1, 2, 2, 2, 1, 0.3, 1, 0.3, 0.3]
+                )
                 if outcome := self._failure_of(visit):
                     self.outcomes[self._kind, outcome] += 1
                     stop.wait(self._random.random())
@@ -214,6 +216,21 @@ class SoakClient:
                     "PostgreSQL port, cursor", lambda: list(cursor.execute(range_sql, [low, high]))
                 )
                 self._check(found, worlds, within)
+
+    def _transaction(self) -> None:
+        """A page and a later COPY must come from one and the same world."""
+        self._kind = "PostgreSQL port, REPEATABLE READ"
+        began, offsets = self._shards.on_replicas(), [self._offset(), self._offset()]
+        with psycopg.connect(self._broker.pg_url()) as connection, connection.cursor() as cursor:
+            connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+            first = cursor.execute(f"{SQL} LIMIT {PAGE_ROWS} OFFSET {offsets[0]}").fetchall()
+            worlds = self._shards.worlds_since(began)
+            with cursor.copy(f"COPY ({SQL} LIMIT {PAGE_ROWS} OFFSET {offsets[1]}) TO STDOUT") as copy:
+                copy.set_types(["int8", "int8", "text"])
+                found = [*first, *copy.rows()]
+        self._check(
+            found, worlds, lambda world: [row for at in offsets for row in all_rows(world)[at : at + PAGE_ROWS]]
+        )
 
     def _never_read(self) -> None:
         self._kind = "leave a large reply unread"

@@ -22,7 +22,6 @@ struct Wanted {
     page: u64,
 }
 
-/// The fields are in the order of the query's columns.
 #[derive(Deserialize, Serialize)]
 struct Order {
     id: i64,
@@ -46,8 +45,7 @@ async fn list_orders(
         let may_retry = error.kind().is_transient();
         (if may_retry { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INTERNAL_SERVER_ERROR }, error.to_string())
     })?;
-    let orders = page.rows().map(serde_json::from_str).collect::<Result<_, _>>();
-    let orders = orders.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    let orders = page.deserialize().map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     Ok(Json(Listing { orders, pages: page.total().unwrap_or(0).div_ceil(PAGE_ROWS) }))
 }
 

@@ -27,27 +27,47 @@
 //! let next = broker.page(&query, &PageRequest::after(page.next_token().unwrap(), 2)).await?;
 //! assert_eq!(next.rows().collect::<Vec<_>>(), ["[8]", "[9]"]);
 //!
+//! // Rows can be read into tuples, or into structs by their columns' names.
+//! assert_eq!(next.deserialize::<(i64,)>()?, [(8,), (9,)]);
+//!
 //! // Run once, and read any page of the stored result.
 //! let stored = broker.submit(&query).await?;
 //! assert_eq!(broker.fetch(&stored.id, 4, 10).await?.rows().collect::<Vec<_>>(), ["[9]"]);
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! [`Broker::rows`] streams a whole result. The features `postgres`, `mysql`, `sqlite` and `pinot` are the engines, `s3` and
+//! `gcs` the cloud stores, `server` the command, and `parquet` its columnar exports. All are on by default.
+
+// Much of the broker is there for the servers, or for one engine or store.
+#![cfg_attr(
+    not(all(feature = "server", feature = "pinot", feature = "s3", feature = "gcs", feature = "parquet")),
+    allow(dead_code, unused_imports)
+)]
 
 mod access;
 mod audit;
 mod broker;
+#[cfg(feature = "server")]
 mod cli;
 mod error;
+#[cfg(feature = "server")]
 mod export;
+#[cfg(feature = "server")]
 mod http;
+#[cfg(feature = "server")]
 mod listen;
 mod memory;
+#[cfg(feature = "server")]
 mod mywire;
 mod page;
+#[cfg(feature = "server")]
 mod pgwire;
 mod plan;
+#[cfg(feature = "server")]
 mod proxy;
+#[cfg(feature = "server")]
 mod reload;
 mod row;
 mod settings;
@@ -55,12 +75,16 @@ mod shard;
 mod sql;
 mod store;
 mod tls;
+mod typed;
+#[cfg(feature = "server")]
 mod wire;
 
-pub use broker::{Broker, Page, PageRequest, Query, StoredResult};
+pub use broker::{Broker, Page, PageRequest, Query, RowStream, StoredResult};
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub use cli::main as run_command_line;
 pub use error::{Error, ErrorKind, Result};
 pub use page::Strategy;
 pub use row::Column;
 pub use settings::Settings;
+pub use typed::{Cell, Row};

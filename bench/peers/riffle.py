@@ -2,13 +2,11 @@
 
 import random
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import repeat
 
-import psycopg
-
-from harness import Json, RequestFailed, Riffle, rows
+from harness import Json, Postgres, RequestFailed, Riffle, rows
 
 from ..measure import MAX_SAMPLES, Rows, TooSlow, Trial, median_ms
 from ..queries import PAGE_ROWS
@@ -45,14 +43,17 @@ def jump_after_writes(case: Case) -> Iterator[Pager]:
 
 @contextmanager
 def first_jump_on_port(case: Case) -> Iterator[Pager]:
-    """The same as `first_jump`, over PostgreSQL's protocol."""
+    """The same as `first_jump`, over the shards' own protocol."""
+    is_postgres = isinstance(case.cluster.server, Postgres)
     with (
-        Riffle.serve(case.cluster.urls(), FORGETFUL, pg_listen=True) as broker,
-        psycopg.connect(broker.pg_url(), autocommit=True) as connection,
+        Riffle.serve(case.cluster.urls(), FORGETFUL, pg_listen=is_postgres, mysql_listen=not is_postgres) as broker,
+        closing(case.cluster.server.connect("riffle", port=broker.pg_port or broker.mysql_port)) as connection,
+        connection.cursor() as cursor,
     ):
 
         def page(offset: int) -> Rows:
-            return connection.execute(case.query.page_sql(offset)).fetchall()
+            cursor.execute(case.query.page_sql(offset))
+            return list(cursor.fetchall())
 
         page(0)
         yield lambda offset: median_ms(

@@ -1,11 +1,11 @@
 //! Says how a query would be answered, without running it.
 
 use serde::Serialize;
-use utoipa::ToSchema;
 
+use super::locate::choose;
 use super::positions::{POSITIONS, Reader};
 use super::range::Range;
-use super::rows::{check_fit, choose};
+use super::rows::check_fit;
 use super::run::RANDOM_ROWS;
 use super::snapshot::Snapshot;
 use super::{Broker, Pace, PageRequest, Request, sink};
@@ -17,7 +17,8 @@ use crate::{Result, Strategy};
 
 const NO_INDEX: &str = "no index gives this whole order";
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Explanation {
     /// `rows`, `groups` or `gather`.
@@ -38,7 +39,8 @@ pub(crate) struct Explanation {
     pub advice: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct PositionIndex {
     /// Whether one serves its deep pages or its count, on any shard.
@@ -47,7 +49,8 @@ pub(crate) struct PositionIndex {
     pub command: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, ToSchema)]
+#[derive(Clone, Debug, Serialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Step {
     pub purpose: String,

@@ -18,6 +18,7 @@ mod estimate;
 mod explain;
 mod gather;
 mod inspect;
+mod locate;
 mod page;
 mod planning;
 mod position_cache;
@@ -26,6 +27,7 @@ mod prepare;
 mod pull;
 mod query;
 mod range;
+mod read;
 mod reflect;
 mod request;
 mod results;
@@ -38,6 +40,7 @@ mod sink;
 mod snapshot;
 mod source;
 mod stored;
+mod stream;
 mod survey;
 mod transaction;
 mod types;
@@ -64,6 +67,7 @@ pub(crate) use running::Running;
 pub(crate) use sink::{JsonRows, Sink};
 pub use stored::StoredResult;
 pub(crate) use stored::{Encoding, Unclaimed};
+pub use stream::RowStream;
 use tokio_util::task::TaskTracker;
 pub(crate) use transaction::Snapshots;
 
@@ -194,6 +198,7 @@ impl Broker {
     }
 
     /// SQLite has one heap for the whole process, so only a program that is Riffle alone should call this.
+    #[cfg(feature = "sqlite")]
     pub(crate) fn limit_sqlite_heap(&self) {
         if self.dialect() == Dialect::Sqlite {
             let files = self.servers().map_or(0, |servers| servers.len() as u64);

@@ -37,7 +37,18 @@ impl Page {
         &self.columns
     }
 
-    /// Each row as a JSON array of its cells, which `serde_json` can read into a tuple or a struct.
+    /// Each row, with its typed cells.
+    pub fn typed_rows(&self) -> impl Iterator<Item = crate::Row> {
+        let columns: Arc<[Column]> = self.columns.as_slice().into();
+        self.rows().map(move |json| crate::Row { columns: columns.clone(), json: json.to_owned() })
+    }
+
+    /// Reads every row as [`Row::deserialize`](crate::Row::deserialize) does.
+    pub fn deserialize<T: serde::de::DeserializeOwned>(&self) -> Result<Vec<T>> {
+        self.typed_rows().map(|row| row.deserialize()).collect()
+    }
+
+    /// Each row as a JSON array of its cells, as the HTTP API gives it.
     pub fn rows(&self) -> impl Iterator<Item = &str> {
         str::from_utf8(&self.json).unwrap_or_default().split_terminator(",\n")
     }

@@ -7,13 +7,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::attempt::Setback;
+use super::prepare::Prepared;
 use super::range::{Found, Range};
 use super::{Broker, Pace, Request, Sink};
 use crate::error::fail;
 use crate::page::token::Token;
 use crate::plan::{Gather, Joining, Window};
 use crate::sql::Volatility;
-use crate::{ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 const MOST_ATTEMPTS: usize = 3;
 /// For a migration to take the locks that an attempt gave up.
@@ -61,29 +62,37 @@ impl Broker {
         pace: Pace,
         sink: &mut dyn Sink,
     ) -> Result<(Found, Summary)> {
-        let despite_outages = async {
-            if pace == Pace::Long && !sink.may_stay_short() {
-                match self.try_to_be_long(request) {
-                    Err(error) if error.wants_room() => self.wait_for_room(request).await?,
-                    outcome => outcome?,
-                }
-            }
-            let mut request = Cow::Borrowed(request);
-            loop {
-                match self.attempts(&request, range, pace, sink).await {
-                    Ok(done) => return sink.finish().await.map(|()| done),
-                    // The servers that are left may lack what the settings name.
-                    Err(error) if error.kind() == ErrorKind::Settings => {
-                        return Err(request.route.outage.clone().unwrap_or(error));
-                    }
-                    Err(error) => request = Cow::Owned(request.around(&error).ok_or(error)?),
-                }
-            }
-        };
         // Boxed, since it is large and each caller's future would otherwise hold a copy on the stack.
-        let outcome = self.in_time(request, pace, Box::pin(despite_outages)).await;
+        let outcome = self.in_time(request, pace, Box::pin(self.despite_outages(request, range, pace, sink))).await;
         self.log_if_slow(&request.running, outcome.as_ref().map(|(_, summary)| summary));
         outcome
+    }
+
+    /// Leaves out each server that turns out to be down, for as long as the query may not need it.
+    async fn despite_outages(
+        &self,
+        request: &Request,
+        range: &Range,
+        pace: Pace,
+        sink: &mut dyn Sink,
+    ) -> Result<(Found, Summary)> {
+        if pace == Pace::Long && !sink.may_stay_short() {
+            match self.try_to_be_long(request) {
+                Err(error) if error.wants_room() => self.wait_for_room(request).await?,
+                outcome => outcome?,
+            }
+        }
+        let mut request = Cow::Borrowed(request);
+        loop {
+            match self.attempts(&request, range, pace, sink).await {
+                Ok(done) => return sink.finish().await.map(|()| done),
+                // The servers that are left may lack what the settings name.
+                Err(error) if error.kind() == ErrorKind::Settings => {
+                    return Err(request.route.outage.clone().unwrap_or(error));
+                }
+                Err(error) => request = Cow::Owned(request.around(&error).ok_or(error)?),
+            }
+        }
     }
 
     async fn attempts(
@@ -99,11 +108,8 @@ impl Broker {
             if range.is_page && prepared.plan.row_volatility == Volatility::Random {
                 fail!(Unsupported, "{RANDOM_ROWS}");
             }
-            let resumes_gather =
-                matches!(range.from, Token::Offset(_)) && prepared.plan.method.gather().is_some_and(Gather::is_led);
-            if request.joining == Joining::Pulled && (resumes_gather || prepared.overflows.load(Relaxed)) {
-                request =
-                    Cow::Owned(request.with_joining(if resumes_gather { Joining::Gathered } else { Joining::Counted }));
+            if let Some(joining) = other_joining(&request, &prepared, range) {
+                request = Cow::Owned(request.with_joining(joining));
                 continue;
             }
             self.hold_snapshots(&request).await?;
@@ -111,14 +117,7 @@ impl Broker {
             match Box::pin(self.attempt(&request, &prepared, (range, pace), may_guess, sink)).await {
                 Ok(done) => return Ok(done),
                 Err(Setback::Missed) => may_guess = false,
-                // Migrations on two shards can each wait for a request that waits for the other, and no one
-                // server sees that deadlock. So a request lets go of every shard while it waits.
-                Err(Setback::Locked(error)) => {
-                    if request.lock_timeout.is_some_and(|timeout| request.started.elapsed() >= timeout) {
-                        return Err(error);
-                    }
-                    tokio::time::sleep(PAUSE_FOR_LOCKS).await
-                }
+                Err(Setback::Locked(error)) => make_way_for_migrations(&request, error).await?,
                 Err(Setback::Cramped) => self.wait_for_room(&request).await?,
                 Err(Setback::Stale(error)) if attempts_left > 1 => {
                     attempts_left -= 1;
@@ -135,4 +134,25 @@ impl Broker {
             }
         }
     }
+}
+
+/// A token that a gathered join gave must resume in one, and a count that has been too large to gather is pulled.
+fn other_joining(request: &Request, prepared: &Prepared, range: &Range) -> Option<Joining> {
+    if request.joining != Joining::Pulled {
+        return None;
+    }
+    if matches!(range.from, Token::Offset(_)) && prepared.plan.method.gather().is_some_and(Gather::is_led) {
+        return Some(Joining::Gathered);
+    }
+    prepared.overflows.load(Relaxed).then_some(Joining::Counted)
+}
+
+/// Migrations on two shards can each wait for a request that waits for the other, and no one server sees that deadlock.
+/// So a request that meets a lock lets go of every shard while it waits.
+async fn make_way_for_migrations(request: &Request, locked: Error) -> Result<()> {
+    if request.lock_timeout.is_some_and(|timeout| request.started.elapsed() >= timeout) {
+        return Err(locked);
+    }
+    tokio::time::sleep(PAUSE_FOR_LOCKS).await;
+    Ok(())
 }

@@ -32,7 +32,8 @@ pub(super) async fn add_types(plan: &mut Plan, inputs: &Inputs, columns: &mut [T
                 if !inputs.params.is_empty() && column.column.native_type != found.column.native_type {
                     redefine(column, &found);
                 }
-                column.column = Column { name: column.column.name.clone(), ..found.column }
+                let digits = column.column.digits.filter(|_| inputs.params.is_empty()).or(found.column.digits);
+                column.column = Column { name: column.column.name.clone(), digits, ..found.column }
             }
             _ => {}
         }

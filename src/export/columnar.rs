@@ -11,10 +11,10 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::WriterProperties;
 
-use super::cell::JsonCell;
 use super::typed::Type;
 use super::{internal, unique_names};
 use crate::error::fail;
+use crate::row::JsonCell;
 use crate::{Column, Error, ErrorKind, Result};
 
 /// Counted in bytes of JSON.

@@ -2,8 +2,8 @@
 //!
 //! The `csv` crate cannot choose to quote one field and not another, so it would lose that difference.
 
-use super::cell::JsonCell;
 use crate::Column;
+use crate::row::JsonCell;
 use crate::row::Kind;
 
 /// Some spreadsheets take the full-width signs as well.

@@ -1,8 +1,8 @@
 //! One JSON object on each line, with the values as they are in a reply.
 
-use super::cell::JsonCell;
 use super::unique_names;
 use crate::Column;
+use crate::row::JsonCell;
 
 pub(super) struct Writer {
     /// What goes before each value: any comma, the name and the colon.

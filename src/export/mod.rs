@@ -2,20 +2,20 @@
 //!
 //! Every value arrives in the file as it was, or the export fails. `docs/exports.md` gives the types.
 
-mod cell;
+#[cfg(feature = "parquet")]
 mod columnar;
 mod csv;
 mod jsonl;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "parquet")]
 mod typed;
 
 use std::collections::HashSet;
 use std::str::FromStr;
 
-use cell::JsonCell;
-
 use crate::error::fail;
+use crate::row::JsonCell;
 use crate::{Column, Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +79,7 @@ pub(crate) struct Encoder {
 enum Writer {
     Csv(csv::Writer),
     Jsonl(jsonl::Writer),
+    #[cfg(feature = "parquet")]
     Columnar(Box<columnar::Writer>),
 }
 
@@ -89,8 +90,14 @@ impl Encoder {
             Format::Csv => Writer::Csv(csv::Writer::new(columns, false, &mut ready)),
             Format::SpreadsheetCsv => Writer::Csv(csv::Writer::new(columns, true, &mut ready)),
             Format::Jsonl => Writer::Jsonl(jsonl::Writer::new(columns)),
+            #[cfg(feature = "parquet")]
             Format::Parquet => Writer::Columnar(columnar::Writer::parquet(columns)?.into()),
+            #[cfg(feature = "parquet")]
             Format::Arrow => Writer::Columnar(columnar::Writer::arrow(columns)?.into()),
+            #[cfg(not(feature = "parquet"))]
+            Format::Parquet | Format::Arrow => {
+                fail!(Unsupported, "this build of Riffle lacks the Cargo feature parquet")
+            }
         };
         Ok(Self { writer, width: columns.len(), ready })
     }
@@ -102,6 +109,7 @@ impl Encoder {
         match &mut self.writer {
             Writer::Csv(writer) => writer.write(&cells, &mut self.ready),
             Writer::Jsonl(writer) => writer.write(&cells, &mut self.ready),
+            #[cfg(feature = "parquet")]
             Writer::Columnar(writer) => writer.write(&cells, &mut self.ready)?,
         }
         Ok(())
@@ -114,10 +122,15 @@ impl Encoder {
 
     /// The rest of the file.
     pub fn finish(mut self) -> Result<Vec<u8>> {
-        if let Writer::Columnar(writer) = self.writer {
-            writer.finish(&mut self.ready)?;
+        let rest = self.take();
+        match self.writer {
+            Writer::Csv(_) | Writer::Jsonl(_) => Ok(rest),
+            #[cfg(feature = "parquet")]
+            Writer::Columnar(writer) => {
+                let mut rest = rest;
+                writer.finish(&mut rest).map(|()| rest)
+            }
         }
-        Ok(self.ready)
     }
 }
 

@@ -10,8 +10,8 @@ use arrow_array::types::{
 use arrow_schema::{DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, TimeUnit};
 use chrono::{NaiveDate, NaiveTime};
 
-use super::cell::JsonCell;
 use crate::Column;
+use crate::row::JsonCell;
 use crate::row::Kind;
 
 /// The Gregorian calendar repeats after 400 years.
@@ -47,7 +47,7 @@ impl Type {
             Kind::Float => Self::Float32,
             Kind::Double => Self::Float64,
             Kind::BigDecimal if native.starts_with("bigint") && native.contains("unsigned") => Self::UInt64,
-            Kind::BigDecimal => Self::declared_decimal(&native).unwrap_or(Self::Text),
+            Kind::BigDecimal => Self::bounded_decimal(column).unwrap_or(Self::Text),
             Kind::Boolean => Self::Boolean,
             Kind::Timestamp => Self::Timestamp { utc: native.contains("timestamptz") || native.contains("with time") },
             Kind::Bytes => Self::Binary,
@@ -57,11 +57,15 @@ impl Type {
         if column.array { Self::List(element.into()) } else { element }
     }
 
-    /// Reads `numeric(12,2)`. Without such bounds, no Arrow decimal is sure to hold the rows that are yet to come.
-    fn declared_decimal(native: &str) -> Option<Self> {
-        let (bounds, _) = native.split_once('(')?.1.split_once(')')?;
-        let (precision, scale) = bounds.split_once(',').unwrap_or((bounds, "0"));
-        let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
+    /// With no bounds, no Arrow decimal is sure to hold the rows that are yet to come.
+    fn bounded_decimal(column: &Column) -> Option<Self> {
+        // As in `numeric(12,2)`.
+        let declared = || {
+            let (bounds, _) = column.native_type.split_once('(')?.1.split_once(')')?;
+            let (precision, scale) = bounds.split_once(',').unwrap_or((bounds, "0"));
+            Some((precision.trim().parse().ok()?, scale.trim().parse().ok()?))
+        };
+        let (precision, scale) = column.digits.or_else(declared)?;
         let held = (1..=DECIMAL256_MAX_PRECISION).contains(&precision) && scale <= precision;
         held.then_some(Self::Decimal { precision, scale })
     }

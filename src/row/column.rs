@@ -44,11 +44,14 @@ pub struct Column {
     pub(crate) kind: Kind,
     pub(crate) array: bool,
     pub(crate) native_type: String,
+    /// A decimal's precision and scale, where the type's name leaves them out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) digits: Option<(u8, u8)>,
 }
 
 impl Column {
     pub(crate) fn new(name: impl Into<String>, kind: Kind, native_type: impl Into<String>) -> Self {
-        Self { name: name.into(), kind, array: false, native_type: native_type.into() }
+        Self { name: name.into(), kind, array: false, native_type: native_type.into(), digits: None }
     }
 
     /// The name that one database would give the column.

@@ -4,6 +4,7 @@ mod batch;
 mod cell;
 mod column;
 pub(crate) mod json;
+mod json_cell;
 mod order;
 mod time;
 
@@ -15,3 +16,4 @@ pub(crate) use order::{Compare, KeyOrder};
 
 /// Rows on their way from a shard. The statement runs whether or not this is polled, a few batches ahead.
 pub(crate) type BatchStream = futures::stream::BoxStream<'static, crate::Result<Batch>>;
+pub(crate) use json_cell::JsonCell;

@@ -4,14 +4,18 @@ mod address;
 mod fleet;
 mod health;
 mod hold;
+#[cfg(feature = "mysql")]
 mod mysql;
+#[cfg(feature = "pinot")]
 mod pinot;
 mod pool;
 mod positions;
+#[cfg(feature = "postgres")]
 mod postgres;
 mod replica;
 mod server;
 mod session;
+#[cfg(feature = "sqlite")]
 mod sqlite;
 
 use std::sync::Arc;
@@ -27,6 +31,7 @@ pub(crate) use positions::{Blueprint, PositionSql, Writer, position_sql};
 pub(crate) use server::{Endpoint, Login, Server};
 use session::Outlet;
 pub(crate) use session::Session;
+#[cfg(feature = "sqlite")]
 pub(crate) use sqlite::limit_heap as limit_sqlite_heap;
 
 use crate::row::Batch;

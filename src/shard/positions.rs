@@ -5,7 +5,6 @@
 
 use async_trait::async_trait;
 
-use super::{mysql, postgres, sqlite};
 use crate::Result;
 use crate::error::fail;
 use crate::row::Batch;
@@ -80,10 +79,13 @@ pub(crate) trait Writer: Send {
 
 pub(crate) fn position_sql(dialect: Dialect) -> Result<&'static dyn PositionSql> {
     match dialect {
-        Dialect::Postgres => Ok(&postgres::Positions),
-        Dialect::MySql => Ok(&mysql::Positions),
-        Dialect::Sqlite => Ok(&sqlite::Positions),
-        Dialect::Pinot => fail!(Unsupported, "Apache Pinot has no triggers, and so no position indexes"),
+        #[cfg(feature = "postgres")]
+        Dialect::Postgres => Ok(&super::postgres::Positions),
+        #[cfg(feature = "mysql")]
+        Dialect::MySql => Ok(&super::mysql::Positions),
+        #[cfg(feature = "sqlite")]
+        Dialect::Sqlite => Ok(&super::sqlite::Positions),
+        other => fail!(Unsupported, "{} has no triggers, and so no position indexes", other.name()),
     }
 }
 

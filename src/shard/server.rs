@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::health::{Health, Prober};
 use super::pool::{Permit, Pool, Site};
 use super::replica::Replica;
-use super::{Engine, Lifetime, address, mysql, pinot, postgres, sqlite};
+use super::{Engine, Lifetime, address};
 use crate::error::fail;
 use crate::settings::keys;
 use crate::sql::Dialect;
@@ -153,10 +153,16 @@ fn patterns(list: &str) -> Result<Vec<(Pattern, bool)>> {
 impl Endpoint {
     fn new(name: &str, url: &str, settings: &Settings, lifetime: &Lifetime, is_labelled: bool) -> Result<Self> {
         let engine: Arc<dyn Engine> = match address::dialect(url)? {
-            Dialect::Postgres => Arc::new(postgres::Postgres::new(url, settings)?),
-            Dialect::MySql => Arc::new(mysql::MySql::new(url, settings)?),
-            Dialect::Sqlite => Arc::new(sqlite::Sqlite::new(address::sqlite_path(url))?),
-            Dialect::Pinot => Arc::new(pinot::Pinot::new(url, settings)?),
+            #[cfg(feature = "postgres")]
+            Dialect::Postgres => Arc::new(super::postgres::Postgres::new(url, settings)?),
+            #[cfg(feature = "mysql")]
+            Dialect::MySql => Arc::new(super::mysql::MySql::new(url, settings)?),
+            #[cfg(feature = "sqlite")]
+            Dialect::Sqlite => Arc::new(super::sqlite::Sqlite::new(address::sqlite_path(url))?),
+            #[cfg(feature = "pinot")]
+            Dialect::Pinot => Arc::new(super::pinot::Pinot::new(url, settings)?),
+            #[allow(unreachable_patterns, reason = "it is reached only if a feature is off")]
+            other => fail!(Settings, "this build of Riffle lacks the Cargo feature for {}", other.name()),
         };
         let health = Health::new(engine.clone(), settings.duration(keys::CONNECT_TIMEOUT));
         let label = if is_labelled { name } else { "*" };

@@ -12,6 +12,7 @@
 
 mod block;
 mod bucket;
+mod cloud;
 mod connect;
 mod draft;
 mod index;

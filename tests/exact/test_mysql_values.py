@@ -1,5 +1,6 @@
 """Values that MySQL and MariaDB change on the way: into a pushed-down condition, or into a temporary table."""
 
+import pyarrow.ipc
 import pytest
 
 from harness import rows
@@ -114,3 +115,13 @@ def test_no_index_is_advised_that_could_not_be_used(client):
 def test_the_greatest_int_is_an_int(client):
     schema = client.sql("SELECT max(id), count(*) FROM orders")["resultTable"]["dataSchema"]
     assert schema["columnNativeTypes"] == ["int", "bigint"]
+
+
+@pytest.mark.parametrize("engine", ["mysql"])
+@pytest.mark.parametrize(
+    "sql",
+    ["SELECT total FROM orders ORDER BY id", "SELECT sum(total) FROM orders", "SELECT avg(total) * 3 FROM orders"],
+)
+def test_a_decimal_is_exported_as_one(cluster, client, sql):
+    exported = client.request("GET", f"/query/{client.submit(sql, 1)['requestId']}/export?format=arrow").body
+    assert pyarrow.ipc.open_stream(exported).read_all()[0].to_pylist() == [cell for (cell,) in cluster.whole.run(sql)]

@@ -2,7 +2,8 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::process::Command;
 
-use riffle::{Broker, ErrorKind, Page, PageRequest, Query, Settings, Strategy};
+use futures::{StreamExt, TryStreamExt};
+use riffle::{Broker, Cell, ErrorKind, Page, PageRequest, Query, Settings, Strategy};
 use tempfile::TempDir;
 
 use crate::process::Process;
@@ -55,6 +56,51 @@ async fn every_way_of_asking_gives_the_same_rows() {
     assert_eq!(ids(&broker.page(&query.clone().shards(["s1"]), &PageRequest::first(2)).await.unwrap()), [1, 4]);
     let stored = broker.submit(&query).await.unwrap();
     assert_eq!((stored.rows, ids(&broker.fetch(&stored.id, 5999, 9).await.unwrap())), (6000, vec![5999]));
+}
+
+#[tokio::test]
+async fn rows_have_typed_cells_and_fill_structs_by_name() {
+    #[derive(Debug, PartialEq, serde::Deserialize)]
+    #[serde(rename_all = "lowercase")]
+    enum Mood {
+        Glad,
+    }
+    #[derive(Debug, PartialEq, serde::Deserialize)]
+    struct Sample {
+        mood: Mood,
+        price: f64,
+        raw: Vec<u8>,
+        document: std::collections::BTreeMap<String, bool>,
+        grid: Vec<Vec<Option<i32>>>,
+        missing: Option<String>,
+    }
+    let (_server, urls) = Process::postgres(&["only"]);
+    let sql = r#"SELECT 1.50 AS price, 'NaN'::float8 AS ratio, '\x00ff'::bytea AS raw, '{"a": true}'::jsonb AS document,
+        '{{1,NULL}}'::int[] AS grid, NULL::text AS missing, 'glad' AS mood, timestamptz '2024-03-10 23:00+01' AS at"#;
+    let page = broker(&urls).await.page(&Query::new(sql), &PageRequest::first(1)).await.unwrap();
+    let row = page.typed_rows().next().unwrap();
+    assert_eq!(row.cells()[0], Cell::Decimal("1.50".into()));
+    assert!(matches!(row.get("ratio"), Some(Cell::Double(ratio)) if ratio.is_nan()));
+    assert_eq!(row.get("at"), Some(Cell::Timestamp("2024-03-10 22:00:00.0".into())));
+    let (document, grid) = ([("a".to_owned(), true)].into(), vec![vec![Some(1), None]]);
+    let expected = Sample { mood: Mood::Glad, price: 1.5, raw: vec![0, 255], document, grid, missing: None };
+    assert_eq!(page.deserialize::<Sample>().unwrap(), [expected]);
+    assert_eq!(row.deserialize::<(String,)>().unwrap_err().kind(), ErrorKind::Invalid);
+}
+
+#[tokio::test]
+async fn a_stream_gives_every_row_or_ends_with_its_error() {
+    let (_dir, urls) = shards();
+    let broker = broker(&urls).await;
+    let rows = broker.rows(&Query::new("SELECT id, status = 'paid' FROM orders ORDER BY created_at")).await.unwrap();
+    assert_eq!(rows.columns()[0].name(), "id");
+    let found: Vec<(i64, bool)> = rows.map(|row| row?.deserialize()).try_collect().await.unwrap();
+    assert_eq!(found, (0..ORDERS).map(|id| (id, id % 2 == 0)).collect::<Vec<_>>());
+
+    let failing = Query::new("SELECT json(iif(id = 5999, '{', id)) FROM orders ORDER BY id");
+    let items: Vec<_> = broker.rows(&failing).await.unwrap().collect().await;
+    assert!(items[0].is_ok() && items.last().unwrap().is_err());
+    assert_eq!(broker.rows(&Query::new("SELECT * FROM nowhere")).await.unwrap_err().kind(), ErrorKind::UnknownTable);
 }
 
 #[tokio::test]

@@ -16,6 +16,8 @@ const BINARY_CHARSET: u16 = 63;
 const LOSSY_CHARSETS: [&str; 9] = ["cp932", "sjis", "eucjpms", "ujis", "big5", "gbk", "gb2312", "euckr", "armscii8"];
 /// The connection's character set takes up to this many bytes for a character.
 const BYTES_PER_CHAR: u32 = 4;
+/// The most that Arrow's decimals have. An expression may have more than a column's 65.
+const MOST_DIGITS: u32 = 76;
 /// What COERCIBILITY gives for text with a COLLATE, and for a value that is shown as text but is not.
 const EXPLICIT: i64 = 0;
 const NOT_REALLY_TEXT: i64 = 5;
@@ -53,6 +55,11 @@ pub(super) fn of_column(column: &WireColumn) -> Type {
     };
     let mut ty = Type::new(Column::new(column.name_str(), kind, name), sorting);
     (ty.cast, ty.direct) = (cast, !["bit", "enum", "set"].contains(&name));
+    if name == "decimal" {
+        // The length has room for a sign and a point.
+        let precision = column.column_length().saturating_sub(u32::from(!unsigned) + u32::from(digits > 0));
+        ty.column.digits = Some((precision.min(MOST_DIGITS) as u8, digits));
+    }
     ty.wire.modifier = match name {
         "text" => (column.column_length() / BYTES_PER_CHAR) as i32,
         "binary" => column.column_length().min(i32::MAX as u32) as i32,

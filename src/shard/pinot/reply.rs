@@ -128,7 +128,7 @@ fn column((name, native_type): (String, String)) -> Column {
         None if native_type == "MAP" => Kind::Object,
         None => Kind::String,
     };
-    Column { name, kind, array: element.is_some(), native_type }
+    Column { name, kind, array: element.is_some(), native_type, digits: None }
 }
 
 fn unreadable(error: serde_json::Error) -> Error {

@@ -34,7 +34,7 @@ fn settings_win_over_the_environment() {
     ];
     let environment = environment.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
     let chosen = |pairs: &[(&Key, &str)]| {
-        let builder = connect::s3("b", &settings(pairs), &environment).unwrap();
+        let builder = crate::store::cloud::s3::builder("b", &settings(pairs), &environment).unwrap();
         let keys = [S3Key::AccessKeyId, S3Key::Token, S3Key::Region, S3Key::S3Endpoint];
         keys.map(|key| builder.get_config_value(&key).unwrap_or_default())
     };

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(transparent)]
-pub(super) struct JsonCell<'a>(#[serde(borrow)] &'a RawValue);
+pub(crate) struct JsonCell<'a>(#[serde(borrow)] &'a RawValue);
 
 impl<'a> JsonCell<'a> {
     /// The elements of a JSON array.

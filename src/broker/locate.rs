@@ -1,0 +1,173 @@
+//! Finds where on each shard a read of rows starts, by a position index or by a strategy.
+
+use super::read::Read;
+use futures::future::try_join_all;
+
+use super::attempt::Run;
+use super::position_cache::Hit;
+use super::positions::{POSITIONS, Reader};
+use super::source::Shards;
+use crate::page::token::Position;
+use crate::page::{Cut, Fences, Pivots, Shares, Source, Start, Ties, Walk, approach, lookup_twice, seek};
+use crate::plan::Rows;
+use crate::sql::{Access, Dialect, Volatility};
+use crate::{Result, Strategy};
+
+/// Up to this many skipped rows from all shards together, moving them is cheaper than probing. A probe that has to sort
+/// costs far more than one on an index.
+const MERGED_WITH_INDEX: u64 = 2048;
+const MERGED_WITH_SORT: u64 = 32_768;
+
+/// The strategy that runs when this one is asked for.
+pub(super) fn choose(asked: Strategy, rows: &Rows, dialect: Dialect, skip: u64, shard_count: usize) -> Strategy {
+    // Probes and the fetch must see the same rows, and SQLite's clock moves on between statements.
+    let is_repeatable =
+        rows.volatility < if dialect == Dialect::Sqlite { Volatility::Clock } else { Volatility::Random };
+    let merged = if rows.access == Access::Sorted { MERGED_WITH_SORT } else { MERGED_WITH_INDEX };
+    match asked {
+        _ if !is_repeatable => Strategy::Merge,
+        Strategy::Auto if skip.saturating_mul(shard_count as u64) <= merged => Strategy::Merge,
+        Strategy::Auto => Strategy::Seek,
+        asked => asked,
+    }
+}
+
+impl Run<'_> {
+    pub fn strategy_for(&self, rows: &Rows, skip: u64) -> Strategy {
+        // A merge is one statement on each shard.
+        if self.prepared.schema.catalog().without_snapshot().next().is_some() {
+            return Strategy::Merge;
+        }
+        // Each branch of a server's statement that it does not merge lazily reads the skipped rows too.
+        let is_dear = rows.audience.is_logical() && !self.inputs.engine.execution().merges_branches;
+        let readers = if is_dear {
+            self.members(&rows.audience).iter().map(Vec::len).sum()
+        } else {
+            self.snapshot.sessions.len()
+        };
+        choose(self.request.strategy, rows, self.inputs.dialect(), skip, readers)
+    }
+
+    /// Nothing if no position index helps.
+    pub async fn jump(
+        &self,
+        rows: &Rows,
+        source: &Shards<'_>,
+        read: &Read<'_>,
+        positions: Option<Reader<'_>>,
+    ) -> Result<Option<Start>> {
+        let is_deep = read.from.is_none()
+            && (read.rows != Some(0) || read.peeks)
+            && self.strategy_for(rows, read.skip) == Strategy::Seek;
+        let Some(mut positions) = positions.filter(|_| is_deep) else { return Ok(None) };
+        let mut hints = self.cached_hints(read.is_reversed);
+        let found = positions.jump(source, read.skip, rows.audience.is_logical(), &mut hints).await?;
+        self.cache_hints(read.is_reversed, hints);
+        let Some((start, is_near)) = found else { return Ok(None) };
+        *self.strategy.lock() = POSITIONS;
+        let (mut fences, walk) = (
+            Fences::new(start.from.len()).into(),
+            if rows.access == Access::Sorted { Walk::Once } else { Walk::Coarse },
+        );
+        Ok(Some(match is_near {
+            true => start,
+            false if rows.audience.is_logical() => {
+                self.approach(rows, source, (start, read), &mut Pivots::default()).await?
+            }
+            false => seek(source, start, walk, &mut fences, &mut Shares::default()).await?,
+        }))
+    }
+
+    async fn approach(
+        &self,
+        rows: &Rows,
+        source: &Shards<'_>,
+        (start, read): (Start, &Read<'_>),
+        pivots: &mut Pivots,
+    ) -> Result<Start> {
+        let needs_ceiling = !self.inputs.engine.execution().merges_branches || rows.access == Access::Sorted;
+        let bounded = read.rows.filter(|_| needs_ceiling).map(|rows| rows.saturating_add(1));
+        let mut fences = Fences::new(start.from.len()).into();
+        match approach(source, start, bounded, pivots).await? {
+            (start, true) => Ok(start),
+            (start, false) => seek(source, start, Walk::Once, &mut fences, &mut Shares::default()).await,
+        }
+    }
+
+    /// Gets as near to the read's first row as the strategy can.
+    pub async fn locate(
+        &self,
+        rows: &Rows,
+        source: &Shards<'_>,
+        (read, is_inclusive): (&Read<'_>, bool),
+        may_share: bool,
+        hit: &mut Hit,
+    ) -> Result<Start> {
+        let shard_count = self.snapshot.sessions.len();
+        let from = match read.from {
+            Some(position) => {
+                try_join_all(
+                    (0..shard_count).map(|shard| resume(rows, source, shard, position, read.is_reversed, is_inclusive)),
+                )
+                .await?
+            }
+            None => vec![None; shard_count],
+        };
+        let (start, strategy) = (Start::new(from, read.skip), self.strategy_for(rows, read.skip));
+        *self.strategy.lock() = strategy.name();
+        let walk = match rows.access {
+            Access::Sorted => Walk::Once,
+            _ if read.from.is_some() => Walk::Coarse,
+            _ if !self.request.max_stale.is_zero() => Walk::Fine,
+            _ if hit.is_fleeting => Walk::Leaping,
+            _ => Walk::Coarse,
+        };
+        let map = &mut hit.entry.fences[usize::from(read.is_reversed)];
+        match strategy {
+            _ if read.rows == Some(0) && !read.peeks => Ok(start),
+            Strategy::LookupTwice => lookup_twice(source, start).await,
+            Strategy::Seek if rows.audience.is_logical() => {
+                let is_remembered = may_share && read.from.is_none();
+                let mut shares = if is_remembered { self.cached_shares(read.is_reversed) } else { Shares::default() };
+                let start = self.approach(rows, source, (start, read), &mut shares.pivots).await?;
+                if is_remembered {
+                    self.cache_shares(read.is_reversed, shares);
+                }
+                Ok(start)
+            }
+            Strategy::Seek if read.from.is_some() => {
+                seek(source, start, walk, &mut Fences::new(shard_count).into(), &mut Shares::default()).await
+            }
+            Strategy::Seek if may_share && matches!(walk, Walk::Coarse | Walk::Leaping) => {
+                let mut shares = self.cached_shares(read.is_reversed);
+                let start = seek(source, start, walk, map, &mut shares).await?;
+                self.cache_shares(read.is_reversed, shares);
+                Ok(start)
+            }
+            Strategy::Seek => seek(source, start, walk, map, &mut Shares::default()).await,
+            Strategy::Merge if self.request.strategy == Strategy::Auto => Ok(source.push_down_skip(start)),
+            Strategy::Auto | Strategy::Merge => Ok(start),
+        }
+    }
+}
+
+/// The gap on one shard just beyond a token's row, or just before it.
+async fn resume(
+    rows: &Rows,
+    source: &Shards<'_>,
+    shard: usize,
+    position: &Position,
+    is_reversed: bool,
+    is_inclusive: bool,
+) -> Result<Option<Cut>> {
+    let side = if rows.is_sharded { source.shard_name(shard).cmp(&position.shard) } else { std::cmp::Ordering::Equal };
+    let cut = |ties| Cut { key: position.key.clone(), ties };
+    if side.is_ne() || rows.ordered.unique {
+        let own = if is_inclusive { Ties::First(0) } else { Ties::All };
+        return Ok(Some(cut(own).seen_from(if is_reversed { side.reverse() } else { side })));
+    }
+    // Some of the identical rows may have gone, and skipping as many as there were would pass over others.
+    let ties = source.count(shard, Some(&cut(Ties::First(0))), Some(&cut(Ties::All))).await?;
+    let passed = if position.from_end == is_reversed { position.nth } else { (ties + 1).saturating_sub(position.nth) };
+    Ok(Some(cut(Ties::First(passed.saturating_sub(is_inclusive.into()).min(ties)))))
+}
