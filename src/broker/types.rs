@@ -32,6 +32,12 @@ pub(super) async fn add_types(plan: &mut Plan, inputs: &Inputs, columns: &mut [T
                 if !inputs.params.is_empty() && column.column.native_type != found.column.native_type {
                     redefine(column, &found);
                 }
+                let own_type = ["uuid", "inet6", "inet4"].into_iter().find(|name| *name == found.column.native_type);
+                if let Some((own, name)) =
+                    column.wire.definition.as_mut().zip(own_type.or(found.is_json_text.then_some("json")))
+                {
+                    Arc::make_mut(own).disguised_type = Some(name.to_owned());
+                }
                 let digits = column.column.digits.filter(|_| inputs.params.is_empty()).or(found.column.digits);
                 column.column = Column { name: column.column.name.clone(), digits, ..found.column }
             }

@@ -88,7 +88,12 @@ impl Charset {
         self.check(rest)?;
         let mut sql = Vec::with_capacity(rest.len());
         let has_binary = str::from_utf8(rest).is_err() || rest.contains(&0);
-        while let (true, Some(start)) = (has_binary, rest.iter().position(|byte| b"'\"`".contains(byte))) {
+        while let (true, Some(start)) = (has_binary, rest.iter().position(|byte| b"'\"`/#-".contains(byte))) {
+            if !b"'\"`".contains(&rest[start]) {
+                let passed = rest.split_off(..start + comment_length(&rest[start..])).unwrap_or_default();
+                sql.extend_from_slice(passed);
+                continue;
+            }
             let (value, length) = unquote(&rest[start..]);
             let (before, quoted) = (&rest[..start], &rest[start..start + length]);
             sql.extend_from_slice(before);
@@ -102,6 +107,17 @@ impl Charset {
         sql.extend_from_slice(rest);
         String::from_utf8(sql).map_err(|_| refusal((1300, "HY000"), "the SQL is not valid UTF-8"))
     }
+}
+
+/// That of the comment which `text` starts with, or else 1.
+fn comment_length(text: &[u8]) -> usize {
+    let end: &[u8] = match text {
+        [b'/', b'*', ..] => b"*/",
+        [b'#', ..] | [b'-', b'-', 0..=b' ', ..] => b"\n",
+        _ => return 1,
+    };
+    let found = text[end.len()..].windows(end.len()).position(|run| run == end);
+    found.map_or(text.len(), |at| at + 2 * end.len())
 }
 
 /// The bytes of the string that `text` starts with, and how long it is as written.

@@ -76,6 +76,16 @@ impl<'a> Command<'a> {
     }
 }
 
+/// Takes MariaDB's `SET STATEMENT ... FOR`, if that comes first.
+pub(super) fn statement_variables<'a>(words: &mut Words<'a>) -> Result<Vec<(String, Assigned<'a>)>> {
+    if !words.take("set statement") {
+        return Ok(Vec::new());
+    }
+    let all = words.until(&["for"]);
+    words.expect("for")?;
+    items(all.rest).map(|item| assignment(all.with(item))).collect()
+}
+
 fn explain<'a>(words: &mut Words<'a>) -> Result<Command<'a>> {
     if words.take_any(&["analyze", "format ="]) {
         fail!(Unsupported, "EXPLAIN takes no options here: it shows Riffle's plan, and runs nothing");
@@ -131,8 +141,8 @@ fn assignment(mut words: Words<'_>) -> Result<(String, Assigned<'_>)> {
     words.take_any(&["session", "local", "@@session .", "@@local ."]);
     let name = words.name()?;
     let name = usual_name(name.strip_prefix("@@").unwrap_or(&name));
-    if name.starts_with('@') || name == "statement" {
-        fail!(Unsupported, "Riffle keeps no user variables, and has no SET STATEMENT");
+    if name.starts_with('@') {
+        fail!(Unsupported, "Riffle keeps no user variables");
     }
     if !words.take_any(&["=", ":="]) || words.rest.is_empty() {
         return Err(words.syntax_error());

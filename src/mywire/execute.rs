@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use mysql_common::constants::StatusFlags;
 
-use super::command::{Assigned, Command};
+use super::command::{Assigned, Command, statement_variables};
 use super::params::Param;
 use super::refusal;
 use super::rewrite::Rewritten;
@@ -27,6 +27,7 @@ pub(super) struct Reply {
 impl Session<'_> {
     pub async fn text_query(&mut self, sql: &str) -> Result<()> {
         let sql = sql.trim_start_matches('\u{feff}');
+        self.check_length(sql.len())?;
         let lexemes = lex(Dialect::MySql, sql)?;
         let all: Vec<_> = statements(sql, &lexemes).collect();
         match &all[..] {
@@ -38,10 +39,33 @@ impl Session<'_> {
         for (index, (words, place)) in all.iter().enumerate() {
             let more =
                 if index + 1 < all.len() { StatusFlags::SERVER_MORE_RESULTS_EXISTS } else { StatusFlags::empty() };
-            self.execute(Command::read(*words)?, place.clone(), &[], Reply { protocol: Protocol::Text, more }).await?;
+            let (command, place) = self.begin_statement(*words, place.clone()).await?;
+            self.execute(command, place, &[], Reply { protocol: Protocol::Text, more }).await?;
+            self.end_statement();
             self.link.outbox.flush_if_full().await?;
         }
         Ok(())
+    }
+
+    /// Also gives its place. Any variables of its own hold until `end_statement`.
+    pub async fn begin_statement<'w>(
+        &mut self,
+        mut words: Words<'w>,
+        place: Range<usize>,
+    ) -> Result<(Command<'w>, Range<usize>)> {
+        let own = statement_variables(&mut words)?;
+        if own.is_empty() {
+            return Ok((Command::read(words)?, place));
+        }
+        self.state.lasting_variables = Some(self.state.variables.clone());
+        self.set(own, &[]).await?;
+        Ok((Command::read(words)?, words.place().ok_or_else(|| words.syntax_error())?))
+    }
+
+    pub fn end_statement(&mut self) {
+        if let Some(lasting) = self.state.lasting_variables.take() {
+            self.state.variables = lasting;
+        }
     }
 
     pub async fn execute(
@@ -77,7 +101,8 @@ impl Session<'_> {
             }
             Command::Show(show) => {
                 let mut rows = self.show(&show, params, reply.protocol).await?;
-                return self.send_result(&mut rows, reply).await.map(drop);
+                self.state.found_rows = Some(self.send_result(&mut rows, reply).await?);
+                return Ok(());
             }
             Command::Set(assignments) => self.set(assignments, params).await?,
             Command::Isolate(_) if self.client.isolation().is_some() => {
@@ -118,14 +143,21 @@ impl Session<'_> {
 
     /// As in MySQL, only a query that reads a table begins a transaction or its snapshot.
     pub fn request(&mut self, words: Words<'_>, Rewritten { sql, params, .. }: &Rewritten) -> Result<Request> {
+        let (mut query, mut after) = (self.query(sql), words);
+        // The LIMIT of a query in parentheses is the statement's own.
+        if after.parenthesised().is_some_and(|mut inner| {
+            after.rest.is_empty() && inner.until(&["limit"]).place().is_some() && inner.take("limit")
+        }) {
+            query.default_limit = None;
+        }
         if !words.has("from") && !words.has("table") {
-            return self.broker().accept(&self.client.own(self.query(sql), params));
+            return self.broker().accept(&self.client.own(query, params));
         }
         if self.client.isolation().is_none() && !self.state.variables.autocommits() {
             self.begin(None)?;
         }
         self.state.next_isolation = None;
-        self.client.accept(self.query(sql), params)
+        self.client.accept(query, params)
     }
 
     fn begin(&mut self, isolation: Option<Isolation>) -> Result<()> {
@@ -169,7 +201,7 @@ impl Session<'_> {
                     definition.length = definition.length / 4 * charset.most_bytes_per_char() + definition.length % 4;
                 }
             }
-            self.link.send_definition(&ty.column.name, &definition, charset);
+            self.link.send_definition(&ty.column.name, &definition, charset, self.login.takes_extended_metadata);
         }
         self.link.send_eof(self.status() | status);
     }

@@ -26,6 +26,8 @@ const SHA2: &str = "caching_sha2_password";
 const NATIVE: &str = "mysql_native_password";
 const UTF8MB4_GENERAL_CI: u8 = 45;
 const TLS_REQUEST_BYTES: usize = 32;
+/// One of MariaDB's own capabilities, which both sides give in the place of some filler if the first flag is clear.
+const EXTENDED_METADATA: u8 = 8;
 
 const OFFERED: Flags = Flags::CLIENT_LONG_PASSWORD
     .union(Flags::CLIENT_FOUND_ROWS)
@@ -45,23 +47,27 @@ const OFFERED: Flags = Flags::CLIENT_LONG_PASSWORD
 pub(super) type Inbox = BufReader<Box<dyn AsyncRead + Send + Unpin>>;
 
 /// What a client says when it connects, or changes its user.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Login {
     pub flags: Flags,
     pub collation: u16,
-    user: String,
+    pub user: String,
     scramble: Vec<u8>,
     pub database: String,
     plugin: String,
     pub program: Option<String>,
+    driver: Option<String>,
+    /// It reads the part of a column's definition that names MariaDB's own types.
+    pub takes_extended_metadata: bool,
 }
 
 impl Login {
-    pub fn read(payload: &[u8]) -> Option<Self> {
+    pub fn read(payload: &[u8], is_mariadb: bool) -> Option<Self> {
         let mut rest = ParseBuf(payload);
         let flags = Flags::from_bits_truncate(rest.checked_eat_u32_le()?) & OFFERED;
         flags.contains(Flags::CLIENT_PROTOCOL_41 | Flags::CLIENT_SECURE_CONNECTION).then_some(())?;
-        let collation = rest.checked_eat(TLS_REQUEST_BYTES - 4)?[4].into();
+        let fixed = rest.checked_eat(TLS_REQUEST_BYTES - 4)?;
+        let (collation, takes_extended_metadata) = (fixed[4].into(), is_mariadb && fixed[24] & EXTENDED_METADATA != 0);
         let user = text(&mut rest);
         let scramble = match flags.contains(Flags::CLIENT_PLUGIN_AUTH_LENENC_CLIENT_DATA) {
             true => rest.checked_eat_lenenc_str()?,
@@ -69,7 +75,18 @@ impl Login {
         };
         let database = if flags.contains(Flags::CLIENT_CONNECT_WITH_DB) { text(&mut rest) } else { String::new() };
         let plugin = if flags.contains(Flags::CLIENT_PLUGIN_AUTH) { text(&mut rest) } else { NATIVE.to_owned() };
-        Some(Self { flags, collation, user, scramble: scramble.to_vec(), database, plugin, program: program(rest) })
+        let [program, driver] = ["program_name", "_client_name"].map(|name| attribute(rest, name));
+        Some(Self {
+            flags,
+            collation,
+            user,
+            scramble: scramble.to_vec(),
+            database,
+            plugin,
+            program,
+            driver,
+            takes_extended_metadata,
+        })
     }
 
     /// Its scramble is of a nonce that has been used, so it is dropped, and the client is asked for another.
@@ -77,8 +94,7 @@ impl Login {
         let mut rest = ParseBuf(payload);
         let (user, _scramble, database) = (text(&mut rest), rest.checked_eat_u8_str()?, text(&mut rest));
         let collation = rest.checked_eat_u16_le().unwrap_or(self.collation);
-        let (plugin, program) = (self.plugin.clone(), self.program.clone());
-        Some(Self { flags: self.flags, collation, user, scramble: Vec::new(), database, plugin, program })
+        Some(Self { collation, user, scramble: Vec::new(), database, ..self.clone() })
     }
 }
 
@@ -87,11 +103,12 @@ fn text(rest: &mut ParseBuf<'_>) -> String {
 }
 
 /// Some clients announce attributes and send none.
-fn program(mut rest: ParseBuf<'_>) -> Option<String> {
+fn attribute(mut rest: ParseBuf<'_>, wanted: &str) -> Option<String> {
     let mut attributes = ParseBuf(rest.checked_eat_lenenc_str()?);
     loop {
-        if let (b"program_name", name) = (attributes.checked_eat_lenenc_str()?, attributes.checked_eat_lenenc_str()?) {
-            return Some(String::from_utf8_lossy(name).chars().take(64).collect());
+        let (name, value) = (attributes.checked_eat_lenenc_str()?, attributes.checked_eat_lenenc_str()?);
+        if name == wanted.as_bytes() {
+            return Some(String::from_utf8_lossy(value).chars().take(64).collect());
         }
     }
 }
@@ -124,8 +141,9 @@ pub(super) async fn converse(port: Arc<Port>, mut stream: TcpStream) {
     let (reading, writing) = tokio::io::split(socket);
     let (mut inbox, mut link) = (Inbox::new(Box::new(reading)), Link { outbox: Outbox::new(writing, ended), sequence });
     let served = async {
-        let mut login = Login::read(&first?).ok_or_else(|| refusal((1043, "08S01"), "bad handshake"))?;
-        authenticate(&mut client, &mut login, Some(nonce), (&mut inbox, &mut link)).await?;
+        let mut login =
+            Login::read(&first?, server.is_mariadb()).ok_or_else(|| refusal((1043, "08S01"), "bad handshake"))?;
+        authenticate(server, &mut client, &mut login, Some(nonce), (&mut inbox, &mut link)).await?;
         Session::new(server, client, &mut link, login)?.serve(&mut inbox).await
     };
     if let Err(error) = served.await {
@@ -154,17 +172,21 @@ fn new_nonce() -> [u8; 20] {
 }
 
 fn greeting(server: &Server, id: u32, nonce: &[u8; 20], offers_tls: bool) -> Vec<u8> {
-    let flags = (if offers_tls { OFFERED | Flags::CLIENT_SSL } else { OFFERED }).bits().to_le_bytes();
+    let mut flags = OFFERED;
+    flags.set(Flags::CLIENT_SSL, offers_tls);
+    flags.set(Flags::CLIENT_LONG_PASSWORD, !server.is_mariadb());
+    let (flags, extended) = (flags.bits().to_le_bytes(), if server.is_mariadb() { EXTENDED_METADATA } else { 0 });
     let collation = server.collation_id(&server.collation).and_then(|id| id.try_into().ok());
     let mut payload =
         [&[10], server.greeted_version().as_bytes(), &[0], &id.to_le_bytes(), &nonce[..8], &[0], &flags[..2]].concat();
     payload.put_u8(collation.unwrap_or(UTF8MB4_GENERAL_CI));
     payload.put_u16_le(StatusFlags::SERVER_STATUS_AUTOCOMMIT.bits());
-    [&payload, &flags[2..], &[21], &[0; 10], &nonce[8..], &[0], SHA2.as_bytes(), &[0]].concat()
+    [&payload, &flags[2..], &[21], &[0; 6], &[extended, 0, 0, 0], &nonce[8..], &[0], SHA2.as_bytes(), &[0]].concat()
 }
 
 /// Does all but send the OK. With no `nonce`, the client is first given one.
 pub(super) async fn authenticate(
+    server: &Server,
     client: &mut Client,
     login: &mut Login,
     nonce: Option<[u8; 20]>,
@@ -200,7 +222,9 @@ pub(super) async fn authenticate(
         }
     }
     // This says that the scramble sufficed. A client with no password does not expect it.
-    if login.plugin == SHA2 && login.scramble.len() > 1 {
+    // Connector/J misreads it from what it takes for MySQL 5.5.
+    let is_misread = login.driver.as_deref() == Some("MySQL Connector/J") && server.greeted_version() != server.version;
+    if login.plugin == SHA2 && login.scramble.len() > 1 && !is_misread {
         link.send(&[1, 3]);
     }
     client.log_in(current.users.are_checked().then(|| login.user.clone()));

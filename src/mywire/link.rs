@@ -41,11 +41,16 @@ impl Link {
         self.send(&payload);
     }
 
-    pub fn send_definition(&mut self, name: &str, definition: &Definition, charset: Charset) {
+    pub fn send_definition(&mut self, name: &str, definition: &Definition, charset: Charset, is_extended: bool) {
         let Definition { schema, table, real_table, real_name, .. } = definition;
         let mut payload = Vec::with_capacity(128);
         for text in ["def", schema, table, real_table, name, real_name] {
             payload.put_lenenc_str(&charset.encode(text.as_bytes()));
+        }
+        if is_extended {
+            // JSON is a format, and the others are types.
+            let item = |name: &String| [&[u8::from(name == "json"), name.len() as u8], name.as_bytes()].concat();
+            payload.put_lenenc_str(&definition.disguised_type.as_ref().map(item).unwrap_or_default());
         }
         payload.put_u8(12);
         payload.put_u16_le(definition.collation);

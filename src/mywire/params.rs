@@ -39,7 +39,7 @@ pub(super) fn read(
         *types = rest.checked_eat(2 * count)?.as_chunks().0.to_vec();
     }
     let param = |index: usize| match long_data.remove(&(index as u16)) {
-        Some(bytes) => Some(string(bytes).into()),
+        Some(bytes) => Some(string(bytes, types.get(index).map_or(0, |[code, _]| *code))),
         None if nulls[index / 8] >> (index % 8) & 1 == 1 => Some(Value::Null.into()),
         None => value(&mut rest, *types.get(index)?),
     };
@@ -67,13 +67,16 @@ fn value(rest: &mut ParseBuf<'_>, [code, flags]: [u8; 2]) -> Option<Param> {
         kind @ (MYSQL_TYPE_DATE | MYSQL_TYPE_DATETIME | MYSQL_TYPE_TIMESTAMP | MYSQL_TYPE_TIME) => {
             return moment(kind, rest.checked_eat_u8_str()?);
         }
-        _ => string(rest.checked_eat_lenenc_str()?.to_vec()),
+        _ => return Some(string(rest.checked_eat_lenenc_str()?.to_vec(), code)),
     };
     Some(value.into())
 }
 
-fn string(bytes: Vec<u8>) -> Value {
-    String::from_utf8(bytes).map_or_else(|error| Value::Bytes(error.into_bytes()), Value::text)
+fn string(bytes: Vec<u8>, code: u8) -> Param {
+    if (MYSQL_TYPE_TINY_BLOB as u8..=MYSQL_TYPE_BLOB as u8).contains(&code) {
+        return Param { value: Value::Bytes(bytes), cast: Some("BINARY".to_owned()) };
+    }
+    String::from_utf8(bytes).map_or_else(|error| Value::Bytes(error.into_bytes()), Value::text).into()
 }
 
 fn decimal(text: &str) -> Option<Param> {

@@ -70,6 +70,7 @@ impl Session<'_> {
 
     /// Only a query's columns are known before it runs.
     pub async fn prepare(&mut self, sql: String) -> Result<()> {
+        self.check_length(sql.len())?;
         let lexemes = lex(Dialect::MySql, &sql)?;
         let (words, place) = only_statement(&sql, &lexemes)?;
         let param_count =
@@ -77,7 +78,7 @@ impl Session<'_> {
         let counted = u16::try_from(param_count)
             .map_err(|_| refusal((1390, "HY000"), "Prepared statement contains too many placeholders"))?;
         let mut columns = Vec::new();
-        if let Command::Query(words) = Command::read(words)? {
+        if let (Command::Query(words), place) = self.begin_statement(words, place).await? {
             // It may be prepared before the query that it will count.
             let found_rows = self.state.found_rows.replace(0);
             let own = self.rewrite(words, place, &vec![Param::from(Value::Null); param_count], false).await;
@@ -140,7 +141,8 @@ impl Session<'_> {
         let sql = statement.sql.clone();
         let lexemes = lex(Dialect::MySql, &sql)?;
         let (words, place) = only_statement(&sql, &lexemes)?;
-        match Command::read(words)? {
+        let (command, place) = self.begin_statement(words, place).await?;
+        match command {
             // A client that asks for a cursor must also take a whole result.
             Command::Query(words) if wants_cursor && !words.has("sql_calc_found_rows") => {
                 if Arc::strong_count(&self.state.open) > MAX_CURSORS {

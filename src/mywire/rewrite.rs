@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::Token;
 
 use super::literal;
@@ -30,6 +31,8 @@ const MODIFIERS: [&str; 11] = [
 const AFTER_FROM: [&str; 9] = ["where", "group", "having", "window", "order", "limit", "union", "except", "intersect"];
 /// Arithmetic with this makes a small number a BIGINT, as a count is.
 const WIDE: u64 = 1 << 40;
+/// Finding the end of one takes as long as the text within it.
+const MOST_NAMED_SELECTS: usize = 256;
 const MOST_ALIAS_CHARS: usize = 255;
 
 type Edits = Vec<(Range<usize>, String)>;
@@ -65,7 +68,9 @@ impl Session<'_> {
         for (at, lexeme) in lexemes.iter().enumerate() {
             let before = &lexemes[..at];
             let is_database = |name: &[u8]| {
-                home.as_ref().filter(|_| name == self.database.as_bytes() && follows_database_column(before))
+                home.as_ref().filter(|_| {
+                    name == self.database.as_bytes() && is_beside_database_column(before, &lexemes[at + 1..])
+                })
             };
             match &lexeme.token {
                 Token::Placeholder(mark) if mark == "?" => {
@@ -77,7 +82,7 @@ impl Session<'_> {
                         _ if is_amount(before) => as_whole(value),
                         _ => {
                             let cast =
-                                cast.as_ref().filter(|_| matches!(value, Value::Decimal(_)) || !is_compared(before));
+                                cast.as_ref().filter(|_| !matches!(value, Value::Text(_)) || !is_compared(before));
                             edits.extend(cast.map(|ty| (lexeme.range.clone(), format!("CAST(? AS {ty})"))));
                             value.clone()
                         }
@@ -104,7 +109,12 @@ impl Session<'_> {
         if !self.broker().servers()?.iter().any(|server| server.has_shard_in(&self.database)) {
             edits.extend(qualifiers(lexemes, &self.database).map(|place| (place, String::new())));
         }
-        edits.extend(aliases(words, &edits));
+        self.check_length(edits.iter().map(|(_, text)| text.len()).sum())?;
+        let selects = lexemes.iter().enumerate().filter(|(_, lexeme)| lexeme.is("select") && !edits.is_empty());
+        let mut starts: Vec<usize> = edits.iter().map(|(range, _)| range.start).collect();
+        starts.sort_unstable();
+        let selects: Vec<_> = selects.take(MOST_NAMED_SELECTS).map(|(at, _)| words.with(&lexemes[at + 1..])).collect();
+        edits.extend(selects.into_iter().flat_map(|select| aliases(select, &starts)));
         Ok(Rewritten { sql: edited(words.sql, place, edits), params: bound, counts, home })
     }
 
@@ -121,6 +131,20 @@ impl Session<'_> {
             return Ok(Some(format!("({})", literal(&self.database))));
         } else if words.take("connection_id ( )") {
             return Ok(Some(format!("({} + 0)", self.client.handle.id)));
+        } else if words.take_any(&["user ( )", "current_user ( )", "session_user ( )", "system_user ( )"]) {
+            return Ok(Some(format!("({})", literal(&format!("{}@%", self.login.user)))));
+        } else if words.take("row_count ( )") {
+            return Ok(Some("(0 - 1)".to_owned()));
+        } else if words.take("@@in_transaction") {
+            return Ok(Some(format!("({} + 0)", u8::from(self.client.isolation().is_some()))));
+        } else if words.take_any(&["information_schema . schemata", "`information_schema` . `schemata`"]) {
+            // The server's other databases may be other shards.
+            let has_alias = words.rest.first().is_some_and(|next| {
+                next.is("as") || (matches!(next.token, Token::Word(_)) && next.keyword() == Keyword::NoKeyword)
+            });
+            let own =
+                "(SELECT * FROM information_schema.schemata WHERE schema_name IN (DATABASE(), 'information_schema'))";
+            return Ok(Some(format!("{own}{}", if has_alias { "" } else { " SCHEMATA" })));
         } else if words.take("found_rows ( )") {
             let Some(rows) = self.state.found_rows else {
                 fail!(Unsupported, "the last query's rows were not counted; give it SQL_CALC_FOUND_ROWS");
@@ -153,12 +177,18 @@ fn is_name(lexeme: &Lexeme, name: &str) -> bool {
     matches!(&lexeme.token, Token::Word(word) if word.value.eq_ignore_ascii_case(name))
 }
 
-fn follows_database_column(before: &[Lexeme]) -> bool {
-    let is_part = |lexeme: &&Lexeme| {
-        !matches!(lexeme.token, Token::Word(_)) || ["in", "like", "binary"].iter().any(|word| lexeme.is(word))
+/// Whether a value between these is compared with a column that holds the names of databases.
+fn is_beside_database_column(before: &[Lexeme], after: &[Lexeme]) -> bool {
+    let is_column = |lexeme: &&Lexeme| {
+        matches!(lexeme.token, Token::Word(_))
+            && !["in", "like", "binary", "lower", "upper"].iter().any(|word| lexeme.is(word))
     };
-    let column = before.iter().rev().take(16).find(|lexeme| !is_part(lexeme));
-    column.is_some_and(|column| names_databases(&column.token.to_string().replace('`', "")))
+    let is_it = |column: &Lexeme| names_databases(&column.token.to_string().replace('`', ""));
+    match after {
+        [equals, _, dot, column, ..] if equals.token == Token::Eq && dot.token == Token::Period => is_it(column),
+        [equals, column, ..] if equals.token == Token::Eq => is_it(column),
+        _ => before.iter().rev().take(16).find(is_column).is_some_and(is_it),
+    }
 }
 
 fn is_amount(before: &[Lexeme]) -> bool {
@@ -211,15 +241,10 @@ fn qualifiers(lexemes: &[Lexeme], database: &str) -> impl Iterator<Item = Range<
 }
 
 /// An output with no alias is named by its text, so one that is edited is given that text as its alias.
-fn aliases(mut words: Words<'_>, edits: &Edits) -> Edits {
-    words.until(&["select"]);
-    if edits.is_empty() || !words.take("select") {
-        return Edits::new();
-    }
+/// `words` are those after a SELECT, and `starts` the places of the edits, in order.
+fn aliases(mut words: Words<'_>, starts: &[usize]) -> Edits {
     while words.take_any(&MODIFIERS) {}
     let outputs = words.until(&[&AFTER_FROM[..], &["from"]].concat());
-    let mut starts: Vec<usize> = edits.iter().map(|(range, _)| range.start).collect();
-    starts.sort_unstable();
     let alias = |output: &[Lexeme]| {
         let place = outputs.with(output).place()?;
         starts.get(starts.partition_point(|start| *start < place.start)).filter(|start| **start < place.end)?;

@@ -12,6 +12,7 @@ use super::prepared::Prepared;
 use super::server::Server;
 use super::variables::Variables;
 use super::{packet, refusal};
+use crate::error::fail;
 use crate::settings::keys;
 use crate::wire::{Client, Isolation, Statements};
 use crate::{Broker, Result};
@@ -52,6 +53,8 @@ pub(super) struct Session<'a> {
 /// What a reset undoes.
 pub(super) struct State<'a> {
     pub variables: Variables<'a>,
+    /// Those to go back to after a statement that has its own.
+    pub lasting_variables: Option<Variables<'a>>,
     /// For the next transaction only.
     pub next_isolation: Option<Isolation>,
     /// Nothing if the last query's count is not known.
@@ -67,6 +70,7 @@ impl<'a> State<'a> {
         let variables = Variables::new(server, server.collation_name(login.collation).unwrap_or(&server.collation))?;
         Ok(Self {
             variables,
+            lasting_variables: None,
             next_isolation: None,
             found_rows: Some(0),
             statements: Statements::default(),
@@ -102,6 +106,15 @@ impl<'a> Session<'a> {
 
     pub fn most_packet_bytes(&self) -> usize {
         4 * self.broker().settings().number(keys::MAX_SQL_BYTES) as usize
+    }
+
+    /// Tokens take far more memory than their text, so this comes before any are made.
+    pub fn check_length(&self, sql_bytes: usize) -> Result<()> {
+        let most = self.broker().settings().number(keys::MAX_SQL_BYTES);
+        if sql_bytes as u64 > most {
+            fail!(TooLarge, "the SQL is {sql_bytes} bytes long, and the limit is {most} ({})", keys::MAX_SQL_BYTES);
+        }
+        Ok(())
     }
 
     /// An error ends the connection.
@@ -143,13 +156,14 @@ impl<'a> Session<'a> {
                     }
                 }
             };
+            self.end_statement();
             outcome.unwrap_or_else(|error| self.link.send_error(&error, self.server.is_mariadb()));
         }
     }
 
     async fn change_user(&mut self, payload: &[u8], inbox: &mut Inbox) -> Result<()> {
         self.login = self.login.changed(payload).ok_or_else(packet::malformed)?;
-        authenticate(&mut self.client, &mut self.login, None, (inbox, self.link)).await?;
+        authenticate(self.server, &mut self.client, &mut self.login, None, (inbox, self.link)).await?;
         (self.state, self.database) = (State::new(self.server, &self.login)?, database_named(&self.login.database));
         self.link.send_ok(self.status());
         Ok(())
@@ -176,7 +190,7 @@ impl<'a> Session<'a> {
             CLOSE => drop(rest.checked_eat_u32_le().map(|id| self.state.statements.remove(&id))),
             // The command-line client asks only for the sake of completion.
             FIELD_LIST => self.link.send_eof(self.status()),
-            STATISTICS => self.link.send(b"Riffle's statistics are at /metrics"),
+            STATISTICS => self.link.send(b"Uptime: 0  Riffle's statistics are at /metrics"),
             SET_OPTION => {
                 self.takes_several_statements = rest.checked_eat_u16_le().ok_or_else(packet::malformed)? == 0;
                 self.link.send_eof(self.status());

@@ -93,7 +93,10 @@ impl<'a> Show<'a> {
                 ["where", "in", "and", "or", "not", "lower", "upper", "database"].iter().any(|word| pair[0].is(word));
             matches!(pair[0].token, Token::Word(_)) && pair[1].token == Token::LParen && !is_operator
         };
-        if ["select", "table", "with"].iter().any(|word| filter.has(word))
+        if !filter.rest.is_empty() && !{ filter }.take_any(&["like", "where"]) {
+            return Err(filter.syntax_error());
+        }
+        if ["select", "table", "with", "into", "union"].iter().any(|word| filter.has(word))
             || filter.rest.windows(2).any(is_call)
             || filter.rest.iter().any(|lexeme| lexeme.token == Token::Assignment)
         {
@@ -123,10 +126,13 @@ impl Session<'_> {
         let filter = self
             .rewrite(show.filter, show.filter.place().unwrap_or_default(), params, show.subject != Subject::Databases)
             .await?;
+        let filter_sql = filter.home.iter().fold(filter.sql.clone(), |sql, home| {
+            sql.replace(&format!("Tables_in_{}", self.database), &format!("Tables_in_{home}"))
+        });
         let database =
             show.database.as_ref().filter(|name| **name != self.database).map(|name| Dialect::MySql.quote(name));
         let print = |table: &str| {
-            let (table, head, filter_sql) = (Dialect::MySql.quote(table), &show.head, &filter.sql);
+            let (table, head) = (Dialect::MySql.quote(table), &show.head);
             let table = database.as_ref().map_or(table.clone(), |database| format!("{database}.{table}"));
             let text = match show.subject {
                 Subject::Databases => format!(
@@ -149,6 +155,10 @@ impl Session<'_> {
         if let Some((first, home)) = columns.first_mut().zip(filter.home.as_ref()) {
             first.column.name =
                 first.column.name.replace(&format!("Tables_in_{home}"), &format!("Tables_in_{}", self.database));
+        }
+        let mut pattern = show.filter;
+        if let (Subject::Databases, true, Some(first)) = (show.subject, pattern.take("like"), columns.first_mut()) {
+            first.column.name = format!("Database ({})", pattern.name().unwrap_or_default());
         }
         Rows::of_batch(columns, &self.as_one_database(show, &rows, &real_table), self.encoding(protocol, filter.home))
     }

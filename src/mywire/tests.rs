@@ -40,7 +40,7 @@ proptest! {
 
     #[test]
     fn a_login_keeps_only_the_flags_that_were_offered(rest in bytes(), change in bytes()) {
-        let login = Login::read(&[&[0xff; 32], &rest[..]].concat());
+        let login = Login::read(&[&[0xff; 32], &rest[..]].concat(), true);
         let changed = login.as_ref().and_then(|login| login.changed(&change));
         prop_assert!(login.iter().chain(&changed).all(|login| login.flags.bits() >> 22 == 0));
     }

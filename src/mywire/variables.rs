@@ -58,7 +58,7 @@ const NUMBERS: [&str; 8] = [
     "wait_timeout",
 ];
 
-const MAX_VALUE_BYTES: usize = 4096;
+const MAX_VALUE_BYTES: usize = 1024;
 
 #[derive(Clone)]
 pub(super) struct Variables<'a> {

@@ -42,4 +42,6 @@ pub(crate) struct Definition {
     pub type_code: u8,
     pub flags: u16,
     pub decimals: u8,
+    /// MariaDB's name for a type that it sends as text, such as `json` or `uuid`.
+    pub disguised_type: Option<String>,
 }

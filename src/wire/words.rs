@@ -36,13 +36,15 @@ pub(crate) fn items(lexemes: &[Lexeme]) -> impl Iterator<Item = &[Lexeme]> {
     })
 }
 
-/// The text at `place` with each edit's range replaced. They must not overlap.
+/// The text at `place` with each edit's range replaced. One that overlaps an earlier one is left out.
 pub(crate) fn edited(sql: &str, place: Range<usize>, mut edits: Vec<(Range<usize>, String)>) -> String {
     edits.sort_by_key(|(range, _)| (range.start, range.end));
     let (mut text, mut copied) = (String::new(), place.start);
     for (range, replacement) in &edits {
-        text.extend([&sql[copied..range.start], replacement]);
-        copied = range.end;
+        if let Some(kept) = sql.get(copied..range.start) {
+            text.extend([kept, replacement]);
+            copied = range.end;
+        }
     }
     text + &sql[copied..place.end]
 }
@@ -81,12 +83,12 @@ impl<'a> Words<'a> {
         self.rest.iter().any(|lexeme| lexeme.is(word))
     }
 
-    /// Takes the words up to the first of these that is outside parentheses, or all.
+    /// Takes the words up to the first of these that is outside parentheses, or to the end of the parentheses around them.
     pub fn until(&mut self, ends: &[&str]) -> Self {
         let mut depth = 0;
         let is_end = |lexeme: &Lexeme| {
             depth += nesting(lexeme);
-            depth == 0 && ends.iter().any(|end| lexeme.is(end))
+            depth < 0 || (depth == 0 && ends.iter().any(|end| lexeme.is(end)))
         };
         let before;
         (before, self.rest) = self.rest.split_at(self.rest.iter().position(is_end).unwrap_or(self.rest.len()));

@@ -10,7 +10,7 @@ from harness import HOST
 
 QUERY, CHANGE_USER, PREPARE, EXECUTE, LONG_DATA, CLOSE, SET_OPTION, FETCH, RESET = 3, 17, 22, 23, 24, 25, 27, 28, 31
 CURSOR_EXISTS, LAST_ROW_SENT = 0x40, 0x80
-DOUBLE, LONGLONG, DATETIME, DECIMAL, STRING = 5, 8, 12, 246, 253
+DOUBLE, LONGLONG, DATETIME, DECIMAL, BLOB, STRING = 5, 8, 12, 246, 252, 253
 
 Definition = namedtuple("Definition", "schema table real_table name real_name collation length type flags decimals")
 Result = namedtuple("Result", "columns rows")

@@ -12,7 +12,7 @@ from harness import HOST, Riffle
 
 from . import mysql_wire, shop
 from .generator import KeyGenerator
-from .mysql_wire import DATETIME, DECIMAL, both
+from .mysql_wire import BLOB, DATETIME, DECIMAL, both
 
 pytestmark = pytest.mark.parametrize("engine", ["mysql"], scope="module")
 
@@ -74,6 +74,8 @@ SESSIONS = {
         "SELECT id FROM samples ORDER BY id",
         "SELECT id FROM samples ORDER BY id LIMIT 3",
     ],
+    "limit in parentheses": ["SET sql_select_limit = 2", "(SELECT id FROM samples ORDER BY id LIMIT 3)"],
+    "names": ["SELECT * FROM (SELECT DATABASE(), @@autocommit) own", "SELECT substring_index(USER(), '@', 1)"],
     "found rows": [
         "SELECT SQL_CALC_FOUND_ROWS id FROM orders WHERE id > 5 ORDER BY id LIMIT 10, 3",
         "SELECT FOUND_ROWS()",
@@ -88,6 +90,8 @@ SESSIONS = {
         "SELECT DATABASE(), schema() s, @@autocommit",
         "SELECT {0}.orders.id, {0}.id FROM `{0}`.orders, {0}.products {0} WHERE {0}.id = 1 ORDER BY 1 LIMIT 3",
         "SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema = '{0}' ORDER BY 2",
+        "SELECT count(*) FROM information_schema.tables t WHERE '{0}' = t.table_schema",
+        "SELECT SCHEMA_NAME FROM information_schema.schemata WHERE schema_name = '{0}'",
         "SELECT count(*) FROM information_schema.columns WHERE table_schema = database()",
     ],
     "reflection": [
@@ -99,6 +103,8 @@ SESSIONS = {
         "DESC samples name",
         "SHOW CREATE TABLE samples",
         "SHOW DATABASES LIKE '{0}'",
+        "SHOW DATABASES JOIN orders",
+        "SHOW TABLES WHERE Tables_in_{0} = 'orders'",
         "SHOW TRIGGERS",
         "SHOW WARNINGS",
         "SET time_zone = '+02:00'",
@@ -165,6 +171,7 @@ def test_columns_have_the_shards_definitions_in_the_clients_character_set(fleet,
     [
         ("SELECT id, tiny + ?, ?, ? FROM samples WHERE name <> ? ORDER BY id", [5, "é", None, "B"]),
         ("SELECT ?, ? * 2, ?", [7, 0.25, "x"]),
+        ("SELECT upper(?)", [(BLOB, b"\x01a")]),
         (
             "SELECT id, exact + ? FROM samples WHERE exact < ? ORDER BY id",
             [(DECIMAL, b"\x040.10"), (DECIMAL, b"\x0a-0.0000001")],
@@ -180,6 +187,20 @@ def test_parameters(sides, sql, params):
     assert sides.riffle.binary(sql, params).rows == sides.whole.binary(sql, params).rows
 
 
+def test_a_parameter_has_the_connections_collation(sides):
+    for side in (sides.riffle, sides.whole):
+        side.run("SET NAMES utf8mb4 COLLATE utf8mb4_unicode_ci")
+    sql = "SELECT id FROM orders WHERE date_format(placed, '%Y-%m') = ? AND ? = 'ss' ORDER BY id"
+    assert sides.riffle.binary(sql, ["2024-01", "ß"]).rows == sides.whole.binary(sql, ["2024-01", "ß"]).rows != []
+
+
+def test_a_statements_own_variables_hold_for_it_alone(sides):
+    sql = "SET STATEMENT max_statement_time = 9, SQL_SELECT_LIMIT = 2 FOR SELECT id FROM samples ORDER BY id"
+    assert [len(ask(sql).rows) for ask in (sides.riffle.text, sides.riffle.binary)] == [2, 2]
+    assert sides.riffle.outcome(f"{sql}, missing") == 1054
+    assert len(sides.riffle.run("SELECT id FROM samples")) == len(ROWS)
+
+
 def test_a_limit_may_be_a_double_or_a_string(sides):
     sql = "SELECT id FROM (SELECT id FROM orders ORDER BY id LIMIT ?) o ORDER BY id LIMIT ? OFFSET ?"
     assert sides.riffle.binary(sql, [30.0, "3", 20.0]).rows == sides.whole.binary(sql, [30, 3, 20]).rows
@@ -187,7 +208,9 @@ def test_a_limit_may_be_a_double_or_a_string(sides):
 
 def test_bytes_may_stand_in_a_string(sides):
     for side in (sides.riffle, sides.whole):
-        side.send(mysql_wire.QUERY, b"SELECT id FROM samples WHERE raw IN (_binary'\\0\xff', 'it\\'s') ORDER BY id")
+        side.send(
+            mysql_wire.QUERY, b"/* it's */ SELECT id FROM samples WHERE raw IN (_binary'\\0\xff', 'it\\'s') ORDER BY id"
+        )
         assert side.result().rows == [b"\x011"]
 
 
@@ -195,9 +218,7 @@ def test_bytes_may_stand_in_a_string(sides):
 def test_a_session_behaves_as_on_one_database(fleet, sides, name):
     for sql in (template.format(fleet[0].whole.name) for template in SESSIONS[name]):
         found, expected = sides.riffle.outcome(sql), sides.whole.outcome(sql)
-        assert (
-            found[1:] == expected[1:] if sql.startswith("SHOW") and not isinstance(found, int) else found == expected
-        ), sql
+        assert found == expected, sql
     other = both(*fleet)
     with other.riffle, other.whole:
         sql = "SELECT seen, name || id, 'a' = 'A', dayname(day), tiny / 3 FROM samples ORDER BY id"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import Riffle
+from harness import Riffle, rows
 
 from . import shop
 from .cluster import assert_exact
@@ -45,3 +45,13 @@ def test_a_view_in_a_database_that_is_named_like_its_table(lab, engine):
         cluster.insert(table, ((n, n) for n in range(6)))
     for view in ("places", "pairs", "aliased", "quoted"):
         assert_exact(cluster, lab.client(cluster.urls), f"SELECT * FROM {view} ORDER BY id")
+
+
+def test_a_server_whose_sessions_start_read_only_serves_groups(cluster):
+    sql = "SELECT status, count(*) FROM orders GROUP BY status ORDER BY status"
+    cluster.whole.run("SET GLOBAL TRANSACTION READ ONLY")
+    try:
+        with Riffle.serve(cluster.urls) as broker:
+            assert rows(broker.client.sql(sql)) == cluster.expected(sql).rows
+    finally:
+        cluster.whole.run("SET GLOBAL TRANSACTION READ WRITE")

@@ -179,8 +179,11 @@ impl Engine for MySql {
         Some(Arc::new(Self { opts: opts.into(), may_skip_tls: self.may_skip_tls }))
     }
 
+    /// Snapshots are read-only whatever the server's default is, but temporary tables are made before them.
     async fn connect(&self) -> Result<Box<dyn Connection>> {
-        Ok(Box::new(self.link().await?))
+        let mut link = self.link().await?;
+        link.script("SET SESSION TRANSACTION READ WRITE".to_owned()).await?;
+        Ok(Box::new(link))
     }
 
     async fn writer(&self) -> Result<Box<dyn Writer>> {

@@ -85,8 +85,16 @@ impl Link {
         let mut text = String::new();
         for (name, value) in variables {
             let value = value.parse::<u64>().map_or_else(|_| Value::from(value), Value::from).as_sql(false);
-            text += &format!("SET @riffle_{name} = @@{name}, {name} = {value}; ");
-            self.undo_variables += &format!("; SET {name} = @riffle_{name}, @riffle_{name} = NULL");
+            // MariaDB gives a parameter the collation of the client's character set, which only NAMES sets.
+            let (set, undo) = match name.as_str() {
+                "collation_connection" => (format!("NAMES utf8mb4 COLLATE {value}"), "NAMES utf8mb4".to_owned()),
+                _ => (
+                    format!("@riffle_{name} = @@{name}, {name} = {value}"),
+                    format!("{name} = @riffle_{name}, @riffle_{name} = NULL"),
+                ),
+            };
+            text += &format!("SET {set}; ");
+            self.undo_variables += &format!("; SET {undo}");
             // The driver keeps statements prepared by their text, and each keeps the mode and collation that it had.
             self.tag = format!("{}/* {name}={} */ ", self.tag, value.replace('*', "")).into();
         }

@@ -75,6 +75,7 @@ pub(super) fn of_column(column: &WireColumn) -> Type {
         type_code: column.column_type() as u8,
         flags: column.flags().bits(),
         decimals: digits,
+        disguised_type: None,
     }));
     ty
 }
