@@ -60,7 +60,5 @@ def test_a_fallback_is_shown_and_counted(cluster, fallback, sql):
         client.sql(USUAL)
         assert counts() == {"plain": 0, "last resort": 0}
         assert rows(client.sql(sql)) == cluster.expected(sql).rows
-        # MySQL's own best plan holds, where MariaDB's does not.
-        expected = None if cluster.flavour == "mysql" else fallback
-        assert counts() == {to: int(to == expected) for to in ("plain", "last resort")}
-        assert explain(client, sql)["fallback"] == expected
+        assert counts() == {to: int(to == fallback) for to in ("plain", "last resort")}
+        assert explain(client, sql)["fallback"] == fallback

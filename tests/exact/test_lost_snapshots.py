@@ -106,4 +106,7 @@ def test_a_table_with_no_snapshots_is_read_in_one_statement_or_refused(lab, engi
     assert_exact(cluster, client, "SELECT v, count(*) FROM t GROUP BY v ORDER BY v")
     assert "no snapshots" in refusal(client, ALL, withTotal=True)
     twice = "SELECT a.id FROM t a JOIN t b ON b.id = a.v WHERE a.id < 30 ORDER BY a.id"
-    assert rows(client.sql(twice)) == cluster.expected(twice).rows
+    if cluster.flavour == "mysql":
+        assert "reopen" in refusal(client, twice)
+    else:
+        assert rows(client.sql(twice)) == cluster.expected(twice).rows

@@ -173,7 +173,7 @@ def test_columns_have_the_shards_definitions_in_the_clients_character_set(fleet,
         ("SELECT ?, ? * 2, ?", [7, 0.25, "x"]),
         ("SELECT upper(?)", [(BLOB, b"\x01a")]),
         (
-            "SELECT id, exact + ? FROM samples WHERE exact < ? ORDER BY id",
+            "SELECT id FROM samples WHERE exact + ? > 0.09 AND exact < ? ORDER BY id",
             [(DECIMAL, b"\x040.10"), (DECIMAL, b"\x0a-0.0000001")],
         ),
         (

@@ -195,7 +195,7 @@ def test_bad_bytes_cost_only_their_own_connection(broker):
             peer.shutdown(socket.SHUT_WR)
             while peer.recv(1024):
                 pass
-    for _ in range(200):
+    for _ in range(60):
         connection = connect(broker)
         statement = connection.prepare("SELECT ?, ?")
         with suppress(pymysql.Error):

@@ -290,6 +290,8 @@ fn failure(error: mysql_async::Error) -> Error {
         1049 | 1109 | 1146 => ErrorKind::UnknownTable,
         1054 => ErrorKind::UnknownColumn,
         1792 => ErrorKind::NotReadOnly,
+        // MySQL cannot open a temporary table twice in one statement.
+        1137 => ErrorKind::Unsupported,
         1044 | 1142 | 1143 | 1227 | 1370 => ErrorKind::Forbidden,
         1205 | 1969 | 3024 => ErrorKind::Timeout,
         1317 => ErrorKind::Cancelled,
