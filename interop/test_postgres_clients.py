@@ -1,4 +1,4 @@
-"""PostgreSQL's JDBC driver sees the same through Riffle's PostgreSQL port as on one database with all the rows."""
+"""Real clients see the same through Riffle's PostgreSQL port as on one database with all the rows."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ import pytest
 
 from harness import HOST, Postgres, Riffle
 
-from .programs import ProgramFailed, run_java
+from .programs import HERE, ProgramFailed, run, run_java
 
 SHARDS = 3
 SECRET = "jdbc-test-secret"
@@ -57,13 +57,19 @@ def observe(port: int | None, login: str, scenario: str) -> list[list[str]]:
 
 @pytest.mark.parametrize("protocol", ["extended", "simple"])
 @pytest.mark.parametrize("scenario", SCENARIOS)
-def test_the_driver_sees_one_database(server: Postgres, broker: Riffle, scenario: str, protocol: str) -> None:
+def test_jdbc_sees_one_database(server: Postgres, broker: Riffle, scenario: str, protocol: str) -> None:
     expected = observe(server.port, f"whole?user=postgres&preferQueryMode={protocol}", scenario)
     assert [line[1] for line in expected if line[0] == "error"] == SCENARIOS[scenario]
     actual = observe(broker.pg_port, f"riffle?user=app&password={SECRET}&preferQueryMode={protocol}", scenario)
     assert actual == expected
 
 
-def test_a_wrong_password_is_refused(broker: Riffle) -> None:
+def test_jdbc_is_refused_with_a_wrong_password(broker: Riffle) -> None:
     with pytest.raises(ProgramFailed, match=r"(?i)password|authentication"):
         observe(broker.pg_port, "riffle?user=app&password=wrong", "groups")
+
+
+def test_sequelize_sees_one_database(server: Postgres, broker: Riffle) -> None:
+    expected = run("node", HERE / "node/sequelize.js", server.url("whole"))
+    assert expected[-1] == ["error", "25006"]
+    assert run("node", HERE / "node/sequelize.js", broker.pg_url(f"app:{SECRET}")) == expected
