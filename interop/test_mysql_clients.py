@@ -116,6 +116,9 @@ def test_the_client_sees_one_database(ports: tuple[int, int], client: str) -> No
     expected = observe(ports[0], SECRETS["app"])
     assert [line[1] for line in expected if line[0] == "error"] == errors
     assert "3000" in str(expected)
+    if client in ("connector-j-prepared", "connector-j-cursors"):
+        # The one difference, which docs/clients.md gives.
+        expected[expected.index(["error", "timeout"])] = ["error", "1317"]
     assert observe(ports[1], SECRETS["app"]) == expected
 
 
