@@ -113,11 +113,12 @@ def ports(request: pytest.FixtureRequest) -> Iterator[tuple[int, int]]:
 @pytest.mark.parametrize("client", CLIENTS)
 def test_the_client_sees_one_database(ports: tuple[int, int], client: str) -> None:
     observe, errors = CLIENTS[client]
-    expected = observe(ports[0], SECRETS["app"])
+    # Riffle does not list this database, which describes one server.
+    expected = [line for line in observe(ports[0], SECRETS["app"]) if line != ["performance_schema"]]
     assert [line[1] for line in expected if line[0] == "error"] == errors
     assert "3000" in str(expected)
     if client in ("connector-j-prepared", "connector-j-cursors"):
-        # The one difference, which docs/clients.md gives.
+        # docs/clients.md gives this difference.
         expected[expected.index(["error", "timeout"])] = ["error", "1317"]
     assert observe(ports[1], SECRETS["app"]) == expected
 
