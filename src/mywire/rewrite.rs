@@ -67,10 +67,11 @@ impl Session<'_> {
         let mut counts = false;
         for (at, lexeme) in lexemes.iter().enumerate() {
             let before = &lexemes[..at];
-            let is_database = |name: &[u8]| {
-                home.as_ref().filter(|_| {
-                    name == self.database.as_bytes() && is_beside_database_column(before, &lexemes[at + 1..])
-                })
+            let is_database = |given: &[u8]| {
+                let is_pattern = before.last().is_some_and(|last| last.is("like"));
+                let finds = |name: &str| given == name.as_bytes() || (is_pattern && is_like(name, given));
+                let home = home.as_ref().filter(|_| is_beside_database_column(before, &lexemes[at + 1..]))?;
+                (finds(&self.database) && !finds(home)).then_some(home)
             };
             match &lexeme.token {
                 Token::Placeholder(mark) if mark == "?" => {
@@ -189,6 +190,12 @@ fn is_beside_database_column(before: &[Lexeme], after: &[Lexeme]) -> bool {
         [equals, column, ..] if equals.token == Token::Eq => is_it(column),
         _ => before.iter().rev().take(16).find(is_column).is_some_and(is_it),
     }
+}
+
+/// A backslash is dropped, so an escaped wildcard matches a little more than it should.
+fn is_like(name: &str, pattern: &[u8]) -> bool {
+    let pattern = glob::Pattern::escape(&String::from_utf8_lossy(pattern).replace('\\', ""));
+    glob::Pattern::new(&pattern.replace('%', "*").replace('_', "?")).is_ok_and(|pattern| pattern.matches(name))
 }
 
 fn is_amount(before: &[Lexeme]) -> bool {

@@ -91,6 +91,7 @@ SESSIONS = {
         "SELECT {0}.orders.id, {0}.id FROM `{0}`.orders, {0}.products {0} WHERE {0}.id = 1 ORDER BY 1 LIMIT 3",
         "SELECT table_schema, table_name FROM information_schema.tables WHERE table_schema = '{0}' ORDER BY 2",
         "SELECT count(*) FROM information_schema.tables t WHERE '{0}' = t.table_schema",
+        "SELECT count(*) FROM information_schema.tables WHERE table_schema LIKE 'port\\\\_wh%'",
         "SELECT SCHEMA_NAME FROM information_schema.schemata WHERE schema_name = '{0}'",
         "SELECT count(*) FROM information_schema.columns WHERE table_schema = database()",
     ],
@@ -243,6 +244,11 @@ def test_a_session_behaves_as_on_one_database(fleet, sides, name):
 )
 def test_what_cannot_be_honoured_is_refused(sides, sql, number):
     assert sides.riffle.outcome(sql) == number
+
+
+def test_no_name_of_a_database_upsets_the_rewriting(sides):
+    sides.riffle.run("USE `@@session`")
+    assert sides.riffle.outcome("SELECT 1 FROM @@session.autocommit") in (1064, 1146)
 
 
 def test_found_rows_is_never_a_guess(fleet, sides):
