@@ -1,6 +1,7 @@
 //! The one error type, sorted by what the caller should do next.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The result of anything in Riffle that can fail.
@@ -100,6 +101,7 @@ impl ErrorKind {
             number: None,
             unreachable: None,
             wants_room: false,
+            clues: None,
         }
     }
 }
@@ -117,6 +119,18 @@ pub struct Error {
     unreachable: Option<Arc<str>>,
     /// The request may wait for memory or a place, and start again.
     wants_room: bool,
+    clues: Option<Box<Clues>>,
+}
+
+/// What helps to mend a mistake in SQL.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Clues {
+    /// The database's advice, which also ends the message.
+    pub hint: Option<String>,
+    /// The byte at fault in the text that was lexed or described, which is not always the user's.
+    pub statement_byte: Option<usize>,
+    /// The characters at fault in the user's own SQL.
+    pub position: Option<Range<usize>>,
 }
 
 impl Error {
@@ -157,6 +171,15 @@ impl Error {
 
     pub(crate) fn wanting_room(self) -> Self {
         Self { wants_room: true, ..self }
+    }
+
+    pub(crate) fn clues(&self) -> Clues {
+        self.clues.as_deref().cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn with_clue(mut self, add: impl FnOnce(&mut Clues)) -> Self {
+        add(self.clues.get_or_insert_default());
+        self
     }
 
     /// Puts the place where it happened before the message.

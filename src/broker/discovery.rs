@@ -73,7 +73,7 @@ pub(super) fn search(route: &Route, families: &Families) -> Search {
     }
 }
 
-fn members(server: &Server, route: &Route, families: &Families, listing: &Listing) -> Result<Members> {
+pub(super) fn members(server: &Server, route: &Route, families: &Families, listing: &Listing) -> Result<Members> {
     let schemas = listing.schemas.iter().filter(|schema| server.has_shard_in(schema)).cloned().map(Some);
     let schemas: Vec<Option<String>> = if server.has_schemas() { schemas.collect() } else { vec![None] };
     if schemas.is_empty() {

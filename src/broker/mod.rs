@@ -18,6 +18,8 @@ mod estimate;
 mod explain;
 mod gather;
 mod inspect;
+mod locate;
+mod overview;
 mod page;
 mod planning;
 mod position_cache;

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::schema::Schema;
 use super::snapshot::Snapshot;
-use super::{Broker, Digest, Pace, Request, digest};
+use super::{Broker, Digest, Pace, Request, digest, locate};
 use crate::plan::{self, Attempt, Inputs, Plan, SHARD_COLUMN};
 use crate::row::{Cell, Value};
 use crate::shard::{Opening, Session};
@@ -181,7 +181,9 @@ pub(super) async fn describe_as_written(
         text.may_name_a_shard() && !real_columns.any(|column| column.name.eq_ignore_ascii_case(SHARD_COLUMN));
     let (statement, used) = (inputs.as_written(&text.body_for(&inputs.members.home, names_shard)?), text.body_params());
     let declared = used.iter().map(|index| request.declared_types.get(*index).copied().unwrap_or(0)).collect();
-    let Description { mut columns, params } = session.describe(statement, declared).await?;
+    let described = session.describe(statement.clone(), declared).await;
+    let Description { mut columns, params } =
+        described.map_err(|error| locate::refused(error, request, &statement.text))?;
     for (table, real) in &inputs.members.home.tables {
         columns.iter_mut().for_each(|ty| {
             ty.column.name = ty.column.name.replace(&text.dialect.quote(real), table).replace(real, table);

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::admission::{LongPlaces, Place};
 use super::query::Param;
 use super::route::Route;
-use super::{Broker, Query, Running};
+use super::{Broker, Query, Running, locate};
 use crate::error::fail;
 use crate::memory::Reservation;
 use crate::page::token::QueryId;
@@ -114,7 +114,7 @@ impl Broker {
             fail!(Unauthenticated, "this user is no longer in the settings");
         }
         let admitted = self.admit(query.user.as_ref())?;
-        let text = Text::read(dialect, &query.sql, self.0.limits)?;
+        let text = Text::read(dialect, &query.sql, self.0.limits).map_err(|error| locate::unread(error, &query.sql))?;
         if text.param_count != query.params.len() {
             fail!(
                 BadRequest,

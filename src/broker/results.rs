@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 
 use super::Broker;
-use crate::Result;
 use crate::access::Caller;
 use crate::store::{Metadata, ResultId, Slice, not_found};
+use crate::{Error, Result};
 
 pub(crate) struct Results<'a> {
     broker: &'a Broker,
@@ -56,6 +56,35 @@ impl Results<'_> {
         results.retain(|result| !result.header.private && self.may_read(result.header.owner.as_ref()));
         results.retain(|result| !is_own_only || result.header.owner == self.caller.name);
         Ok(results)
+    }
+
+    /// The results whose queries failed on this broker. Only its owner sees one, since an error may quote the SQL.
+    pub fn failed(&self) -> Vec<(Arc<Metadata>, Error)> {
+        let mut failed = self.broker.store().failed();
+        failed.retain(|(result, _)| result.header.owner == self.caller.name);
+        failed
+    }
+
+    /// Says whether it was one of those that `failed` gives.
+    pub async fn forget_failed(&self, id: &str) -> Result<bool> {
+        let id = id.parse()?;
+        let has_failed = self.failed().iter().any(|(result, _)| result.header.id == id);
+        if has_failed {
+            self.broker.store().forget_failed(id).await;
+        }
+        Ok(has_failed)
+    }
+
+    /// Why the latest export of a result that the caller has found was cut short.
+    pub fn cut_export(&self, result: &Metadata) -> Option<Error> {
+        self.broker.store().cut_export(result.header.id)
+    }
+
+    /// Gives what to call if the export that now begins is cut short.
+    pub fn watch_export(&self, result: &Metadata) -> impl Fn(&Error) + use<> {
+        let (store, id) = (self.broker.store().clone(), result.header.id);
+        store.note_export(id, None);
+        move |error| store.note_export(id, Some(error))
     }
 
     pub async fn delete(&self, id: &str) -> Result<()> {

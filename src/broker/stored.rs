@@ -17,6 +17,8 @@ use crate::store::{Block, Header, Metadata, ResultId, Store, Writer};
 use crate::{Column, ErrorKind, Result};
 
 const FIRST_PAGE_BYTES: u64 = 512 << 10;
+/// Longer SQL is not kept with its result, because every listing would carry it.
+const MOST_KEPT_SQL_BYTES: usize = 16 << 10;
 
 /// A complete result in the store.
 #[derive(Clone, Debug)]
@@ -154,7 +156,8 @@ impl Broker {
         begun: Option<oneshot::Sender<()>>,
     ) -> Result<Arc<Metadata>> {
         let summary = serde_json::json!({"shards": request.route.servers.len()});
-        let header = Header { id, owner: request.user.clone(), columns: Vec::new(), summary, private };
+        let sql = Some(&request.running.sql).filter(|sql| !private && sql.len() <= MOST_KEPT_SQL_BYTES).cloned();
+        let header = Header { id, owner: request.user.clone(), columns: Vec::new(), summary, private, sql };
         let (opened, is_open) = oneshot::channel::<CancellationToken>();
         let (block, full) = Default::default();
         let mut sink =

@@ -68,6 +68,19 @@ pub(super) async fn metrics(State(front): State<Front>) -> Response {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], front.metrics.render()).into_response()
 }
 
+#[derive(serde::Serialize, utoipa::ToSchema)]
+pub(super) struct User {
+    /// Null when authentication is off.
+    name: Option<String>,
+    admin: bool,
+}
+
+/// Whose credentials these are.
+#[utoipa::path(get, path = "/user", tag = "operations", responses((status = 200, body = User), Failed))]
+pub(super) async fn user(Extension(caller): Extension<Caller>) -> Json<User> {
+    Json(User { name: caller.name, admin: caller.is_admin })
+}
+
 /// The settings in force, with secrets masked.
 #[utoipa::path(get, path = "/cluster/configs", tag = "operations", responses((status = 200, body = BTreeMap<String, String>), Failed))]
 pub(super) async fn configs(

@@ -3,6 +3,7 @@
 mod admin;
 mod console;
 mod extract;
+mod fleet;
 mod guard;
 mod observe;
 mod openapi;
@@ -63,6 +64,9 @@ pub(crate) fn routes(live: Live) -> Router {
         .route("/tables/{name}/schema", get(tables::schema))
         .route("/cluster/configs", get(admin::configs).post(admin::change_configs))
         .route("/cluster/reload", post(admin::reload))
+        .route("/cluster/servers", get(fleet::servers))
+        .route("/cluster/positions", get(fleet::positions))
+        .route("/user", get(admin::user))
         .route("/health", get(admin::health))
         .route("/health/ready", get(admin::ready))
         .route("/openapi.json", get(openapi::document))

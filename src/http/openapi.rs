@@ -5,7 +5,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::{IntoResponses, OpenApi, ToSchema};
 
 use super::reply::{Live, Reply, Stored};
-use super::{admin, query, running, stored, tables};
+use super::{admin, fleet, query, running, stored, tables};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -17,6 +17,7 @@ use super::{admin, query, running, stored, tables};
         stored::list, stored::list_for_startree, stored::delete, stored::delete_for_startree, stored::sweep,
         running::list, running::cancel, tables::list, tables::schema,
         admin::health, admin::live, admin::ready, admin::metrics, admin::configs, admin::change_configs, admin::reload,
+        admin::user, fleet::servers, fleet::positions,
     )
 )]
 struct Api;

@@ -92,6 +92,14 @@ pub(super) struct SqlParams {
     query_options: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Extent {
+    /// Explains the whole answer, as it is read to be stored, and not a page.
+    #[serde(default, deserialize_with = "flag")]
+    whole: Option<bool>,
+}
+
 impl SqlBody {
     fn into_query(self, caller: &Caller, headers: &HeaderMap) -> Result<Query> {
         let pieces = self
@@ -227,13 +235,15 @@ pub(super) async fn page(
 }
 
 /// How a page would be served, and which index would make it faster. The query is not run.
-#[utoipa::path(post, path = "/query/explain", tag = "queries", request_body = PageBody, responses((status = 200, body = Explanation), Failed))]
+#[utoipa::path(post, path = "/query/explain", tag = "queries", params(Extent), request_body = PageBody, responses((status = 200, body = Explanation), Failed))]
 pub(super) async fn explain(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
+    Params(extent): Params<Extent>,
     headers: HeaderMap,
     Body(body): Body<PageBody>,
 ) -> Result<Json<Explanation>, Failure> {
     let (query, page) = body.split(&app, &caller, &headers)?;
-    Ok(Json(app.broker.explain(&app.broker.accept(&query)?, Some(&page)).await?))
+    let page = (extent.whole != Some(true)).then_some(&page);
+    Ok(Json(app.broker.explain(&app.broker.accept(&query)?, page).await?))
 }

@@ -10,7 +10,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::observe::CALL;
+use crate::access::Caller;
 use crate::broker::Summary;
+use crate::error::Clues;
 use crate::memory::Reservation;
 use crate::store::Metadata;
 use crate::{Column, Error, ErrorKind, Page};
@@ -109,6 +111,26 @@ struct DataSchema {
 struct Exception {
     error_code: u16,
     message: String,
+    /// The database's advice, which also ends the message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hint: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    position: Option<SqlPosition>,
+}
+
+/// The place of a mistake in the request's `sql`, in Unicode code points from 0.
+#[derive(Serialize, ToSchema)]
+struct SqlPosition {
+    offset: usize,
+    length: usize,
+}
+
+impl From<&Error> for Exception {
+    fn from(error: &Error) -> Self {
+        let Clues { hint, position, .. } = error.clues();
+        let position = position.map(|range| SqlPosition { offset: range.start, length: range.len() });
+        Self { error_code: error.kind().pinot_code(), message: error.to_string(), hint, position }
+    }
 }
 
 /// For diagnosis. Its values may change between releases.
@@ -148,6 +170,12 @@ pub(super) struct Stored {
     expiration_time_ms: u64,
     bytes_written: u64,
     cursor_fetch_time_ms: u64,
+    /// The query, in the metadata and the listing that its owner asks for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sql: Option<String>,
+    /// Why the latest export from this broker was cut short.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    export_failure: Option<String>,
 }
 
 fn idle_counters<S: serde::Serializer>((): &(), serializer: S) -> Result<S::Ok, S::Error> {
@@ -196,7 +224,20 @@ impl Reply {
     }
 
     /// A stored result without its rows.
-    pub fn metadata(metadata: &Metadata) -> Self {
+    pub fn described(metadata: &Metadata, caller: &Caller, cut_export: Option<Error>) -> Self {
+        let mut reply = Self::metadata(metadata);
+        if let Some(stored) = &mut reply.stored {
+            stored.sql = metadata.header.sql.clone().filter(|_| metadata.header.owner == caller.name);
+            stored.export_failure = cut_export.map(|error| error.to_string());
+        }
+        reply
+    }
+
+    pub fn with_failure(self, failure: Option<&Error>) -> Self {
+        Self { exceptions: failure.map(Exception::from).into_iter().collect(), ..self }
+    }
+
+    fn metadata(metadata: &Metadata) -> Self {
         let summary: Summary = serde_json::from_value(metadata.header.summary.clone()).unwrap_or_default();
         let reply = Self::of(&summary);
         let stored = Stored {
@@ -208,6 +249,8 @@ impl Reply {
             expiration_time_ms: metadata.expires_ms,
             bytes_written: metadata.bytes,
             cursor_fetch_time_ms: reply.time_used_ms,
+            sql: None,
+            export_failure: None,
         };
         Self {
             num_rows_result_set: metadata.rows,
@@ -291,7 +334,7 @@ fn respond(status: StatusCode, error_code: i32, body: Body) -> Response {
 
 pub(crate) fn error_response(error: &Error) -> Response {
     let (kind, error_code) = (error.kind(), error.kind().pinot_code());
-    let reply = Reply { exceptions: vec![Exception { error_code, message: error.to_string() }], ..Reply::new() };
+    let reply = Reply::new().with_failure(Some(error));
     let status = StatusCode::from_u16(kind.http_status()).expect("every kind has a valid status");
     let mut response = respond(status, error_code.into(), reply.to_json().into());
     let (name, value) = match kind {

@@ -1,5 +1,6 @@
 //! The routes of stored results, in StarTree's and Apache Pinot's spellings. Both reach the same results.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -48,6 +49,15 @@ pub(super) struct Whose {
     /// Lists only the caller's own results, which any user may do.
     #[serde(default, deserialize_with = "flag")]
     mine: Option<bool>,
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase")]
+#[into_params(parameter_in = Query)]
+pub(super) struct Failures {
+    /// Takes in the caller's own results whose queries failed, for as long as the broker remembers them.
+    #[serde(default, deserialize_with = "flag")]
+    with_failed: Option<bool>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -118,7 +128,9 @@ pub(super) async fn metadata(
     Extension(caller): Extension<Caller>,
     Segment(id): Segment,
 ) -> Result<Json<Reply>, Failure> {
-    Ok(Json(Reply::metadata(&*app.broker.results(&caller).find(&id).await?)))
+    let results = app.broker.results(&caller);
+    let result = results.find(&id).await?;
+    Ok(Json(Reply::described(&result, &caller, results.cut_export(&result))))
 }
 
 /// What is known of a stored result, as an array of one.
@@ -132,21 +144,23 @@ pub(super) async fn metadata_for_startree(
 }
 
 /// The stored results, oldest first.
-#[utoipa::path(get, path = "/responseStore", tag = "stored", params(Whose), responses((status = 200, body = Vec<StoredPage>), Failed))]
+#[utoipa::path(get, path = "/responseStore", tag = "stored", params(Whose, Failures), responses((status = 200, body = Vec<StoredPage>), Failed))]
 pub(super) async fn list(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     Params(whose): Params<Whose>,
+    Params(failures): Params<Failures>,
 ) -> Result<Json<Vec<Reply>>, Failure> {
-    Ok(Json(
-        app.broker
-            .results(&caller)
-            .list(whose.mine == Some(true))
-            .await?
-            .iter()
-            .map(|result| Reply::metadata(result))
-            .collect(),
-    ))
+    let results = app.broker.results(&caller);
+    let sound = results.list(whose.mine == Some(true)).await?;
+    let failed = if failures.with_failed == Some(true) { results.failed() } else { Vec::new() };
+    let all = sound.iter().map(|result| (result, None)).chain(failed.iter().map(|(result, why)| (result, Some(why))));
+    // One that fails between the two listings is in both, and the later entry wins.
+    let by_age: BTreeMap<_, _> = all.map(|entry| ((entry.0.submitted_ms, entry.0.header.id), entry)).collect();
+    let replies = by_age
+        .into_values()
+        .map(|(result, failure)| Reply::described(result, &caller, results.cut_export(result)).with_failure(failure));
+    Ok(Json(replies.collect()))
 }
 
 /// The stored results, and where their files are.
@@ -186,13 +200,17 @@ pub(super) async fn list_for_startree(
 }
 
 /// Deletes a stored result, and cancels its query if that is still running.
-#[utoipa::path(delete, path = "/responseStore/{id}", tag = "stored", params(("id" = String, Path)), responses((status = 200, body = String), Failed))]
+#[utoipa::path(delete, path = "/responseStore/{id}", tag = "stored", params(("id" = String, Path), Failures), responses((status = 200, body = String), Failed))]
 pub(super) async fn delete(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
     Segment(id): Segment,
+    Params(failures): Params<Failures>,
 ) -> Result<String, Failure> {
-    app.broker.results(&caller).delete(&id).await?;
+    let results = app.broker.results(&caller);
+    if !(failures.with_failed == Some(true) && results.forget_failed(&id).await?) {
+        results.delete(&id).await?;
+    }
     Ok(format!("Query Results for {id} deleted."))
 }
 
@@ -203,7 +221,7 @@ pub(super) async fn delete_for_startree(
     caller: Extension<Caller>,
     id: Segment,
 ) -> Result<String, Failure> {
-    delete(app, caller, id).await
+    delete(app, caller, id, Params(Failures::default())).await
 }
 
 /// Deletes the results that expire before a time.
@@ -237,8 +255,9 @@ pub(super) async fn export(
         slice.rows().try_for_each(|row| encoder.push_row(row))?;
         Ok(Some((encoder.take(), Some((encoder, slices, admitted)))))
     });
-    let span = tracing::Span::current();
+    let (span, note_cut) = (tracing::Span::current(), app.broker.results(&caller).watch_export(&metadata));
     let pieces = pieces.inspect_err(move |error| {
+        note_cut(error);
         span.in_scope(|| tracing::warn!(error = error.to_string(), "an export was cut short"))
     });
     let name = format!("attachment; filename=\"{id}.{}\"", format.extension());

@@ -2,10 +2,10 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use serde::Serialize;
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
-use super::extract::Segment;
+use super::extract::{Params, Segment, flag};
 use super::openapi::Failed;
 use super::{App, Failure};
 use crate::access::Caller;
@@ -14,9 +14,20 @@ use crate::settings::keys;
 use crate::sql::Dialect;
 use crate::{Column, ErrorKind, Query};
 
+#[derive(Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Detail {
+    /// Adds `queries`.
+    #[serde(default, deserialize_with = "flag")]
+    verbose: Option<bool>,
+}
+
 #[derive(Serialize, ToSchema)]
 pub(super) struct Tables {
     tables: Vec<String>,
+    /// For each of `tables`, a query for all its rows, quoted as the shards' engine needs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    queries: Option<Vec<String>>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -39,13 +50,17 @@ struct FieldSpec {
 }
 
 /// The tables and views of the first shard.
-#[utoipa::path(get, path = "/tables", tag = "tables", responses((status = 200, body = Tables), Failed))]
+#[utoipa::path(get, path = "/tables", tag = "tables", params(Detail), responses((status = 200, body = Tables), Failed))]
 pub(super) async fn list(
     State(app): State<App>,
     Extension(caller): Extension<Caller>,
+    Params(detail): Params<Detail>,
 ) -> Result<Json<Tables>, Failure> {
     let _admitted = app.broker.admit(caller.name.as_ref())?;
-    Ok(Json(Tables { tables: app.broker.tables(caller.name.as_ref()).await? }))
+    let tables = app.broker.tables(caller.name.as_ref()).await?;
+    let queries =
+        (detail.verbose == Some(true)).then(|| tables.iter().map(|table| app.broker.select_all(table)).collect());
+    Ok(Json(Tables { tables, queries }))
 }
 
 /// A table's columns.
@@ -58,7 +73,7 @@ pub(super) async fn schema(
     let broker = &app.broker;
     // Only a name that a shard gave goes into SQL unquoted.
     if broker.dialect() != Dialect::Pinot
-        && !list(State(app.clone()), Extension(caller.clone())).await?.tables.contains(&name)
+        && !list(State(app.clone()), Extension(caller.clone()), Params(Detail::default())).await?.tables.contains(&name)
     {
         return Err(ErrorKind::UnknownTable.error(format_args!("there is no table {name}")).into());
     }
@@ -77,7 +92,10 @@ pub(super) async fn schema(
         name: column.name,
         native_type: column.native_type,
     };
-    let fields = broker.describe(&broker.accept(&query)?).await?.0.into_iter().map(|ty| spec(ty.column)).collect();
+    // The caller never saw this SQL, so a position in it would mean nothing.
+    let described = broker.describe(&broker.accept(&query)?).await;
+    let (columns, _) = described.map_err(|error| error.with_clue(|clues| clues.position = None))?;
+    let fields = columns.into_iter().map(|ty| spec(ty.column)).collect();
     Ok(Json(TableSchema {
         schema_name: name,
         dimension_field_specs: fields,

@@ -49,6 +49,8 @@ pub(super) fn place(url: &str) -> Result<String> {
 
 pub(super) fn server_and_database(url: &str) -> &str {
     let rest = url.split_once("://").unwrap_or_default().1;
+    // A password among the options may hold an @ too.
+    let rest = ["?password=", "&password="].iter().fold(rest, |rest, option| rest.split(option).next().unwrap_or(rest));
     let rest = rest.rsplit_once('@').map_or(rest, |(_, rest)| rest);
     rest.split('?').next().unwrap_or(rest)
 }
@@ -83,6 +85,7 @@ mod tests {
     fn names_hold_no_secret() {
         for (argument, name) in [
             ("postgres://app:p@ss=w/rd@db:5432/shop?sslmode=require", "db:5432/shop"),
+            ("postgres://app@db/shop?sslmode=require&password=p@ss", "db/shop"),
             ("east = mysql://app:secret@db/shop?a=b", "east"),
             ("sqlite://data/0.db", "data/0.db"),
         ] {

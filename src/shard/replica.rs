@@ -25,6 +25,15 @@ pub(super) struct Replica {
     pub endpoint: Arc<Endpoint>,
     labels: [(&'static str, String); 2],
     state: Mutex<State>,
+    /// Why its latest probe failed.
+    problem: Mutex<Option<String>>,
+}
+
+/// A replica as it was last seen.
+pub(crate) struct ReplicaStatus {
+    pub address: String,
+    pub lag: Option<Duration>,
+    pub problem: Option<String>,
 }
 
 #[derive(Default)]
@@ -48,12 +57,16 @@ impl Position {
 impl Replica {
     pub fn new(shard: &str, address: &str, endpoint: Endpoint) -> Self {
         let labels = [("shard", shard.to_owned()), ("replica", address.to_owned())];
-        Self { endpoint: Arc::new(endpoint), labels, state: Mutex::default() }
+        Self { endpoint: Arc::new(endpoint), labels, state: Mutex::default(), problem: Mutex::default() }
     }
 
     /// Nothing if that is unknown, or a connection has failed since it was last seen to be well.
     pub fn lag(&self) -> Option<Duration> {
         self.state.lock().complete_at.filter(|_| !self.endpoint.site.has_failed.load(Relaxed)).map(|at| at.elapsed())
+    }
+
+    pub fn status(&self) -> ReplicaStatus {
+        ReplicaStatus { address: self.labels[1].1.clone(), lag: self.lag(), problem: self.problem.lock().clone() }
     }
 
     pub fn count_read(&self) {
@@ -62,15 +75,15 @@ impl Replica {
 
     /// Runs for as long as the replica is in the settings.
     pub async fn watch(replica: Weak<Self>, primary: Weak<Endpoint>, limit: Duration) {
-        let (period, mut last_problem) = ((limit / SAMPLES_PER_LIMIT).clamp(PERIODS.0, PERIODS.1), None);
+        let period = (limit / SAMPLES_PER_LIMIT).clamp(PERIODS.0, PERIODS.1);
         while let Some((replica, primary)) = replica.upgrade().zip(primary.upgrade()) {
             let problem = replica.probe(&primary).await.err().map(|error| error.to_string());
+            let last_problem = std::mem::replace(&mut *replica.problem.lock(), problem.clone());
             match &problem {
                 _ if problem == last_problem => {}
                 Some(problem) => tracing::warn!("{problem}"),
                 None => tracing::info!("shard {}: its replica {} is back", replica.labels[0].1, replica.labels[1].1),
             }
-            last_problem = problem;
             let lag = replica.lag().map_or(f64::INFINITY, |lag| lag.as_secs_f64());
             metrics::gauge!("riffle_replica_lag_seconds", &replica.labels).set(lag);
             drop((replica, primary));

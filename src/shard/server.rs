@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::health::{Health, Prober};
 use super::pool::{Permit, Pool, Site};
-use super::replica::Replica;
+use super::replica::{Replica, ReplicaStatus};
 use super::{Engine, Lifetime, address, mysql, pinot, postgres, sqlite};
 use crate::error::fail;
 use crate::settings::keys;
@@ -112,6 +112,10 @@ impl Server {
         let (replica, lag) = fit[self.turn.fetch_add(1, Relaxed) % fit.len()];
         replica.count_read();
         (replica.endpoint.clone(), Some(lag))
+    }
+
+    pub fn replica_statuses(&self) -> impl Iterator<Item = ReplicaStatus> {
+        self.replicas.iter().map(|replica| replica.status())
     }
 
     /// Why each replica that cannot serve cannot.

@@ -35,7 +35,6 @@ pub(crate) fn lex(dialect: Dialect, sql: &str) -> Result<Vec<Lexeme>> {
     // The tokenizer would read the inside of MySQL's `/*! */` as SQL, whatever version it names.
     let plain = if dialect == Dialect::MySql { &sql.replace("/*!", "/*_") } else { sql };
     let tokens = Tokenizer::new(dialect.grammar(), plain).with_unescape(false).tokenize_with_location();
-    let tokens = tokens.map_err(|error| ErrorKind::Syntax.error(error))?;
     let (mut chars, mut at, mut offset) = (sql.chars(), Location::new(1, 1), 0);
     let mut offset_of = |location: Location| {
         while at < location
@@ -46,6 +45,10 @@ pub(crate) fn lex(dialect: Dialect, sql: &str) -> Result<Vec<Lexeme>> {
         }
         offset
     };
+    let tokens = tokens.map_err(|error| {
+        let byte = offset_of(error.location);
+        ErrorKind::Syntax.error(error).with_clue(|clues| clues.statement_byte = Some(byte))
+    })?;
     let mut lexemes = Vec::new();
     for token in tokens {
         let range = offset_of(token.span.start)..offset_of(token.span.end);

@@ -72,6 +72,9 @@ pub(crate) struct Header {
     pub summary: serde_json::Value,
     /// A cursor of the wire protocol, which listings leave out.
     pub private: bool,
+    /// The query as it was submitted, for its owner alone to see.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sql: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -14,6 +14,7 @@ mod block;
 mod bucket;
 mod connect;
 mod draft;
+mod failures;
 mod index;
 mod lease;
 mod ledger;
@@ -76,6 +77,8 @@ struct Shared {
     manifests: Cache<ResultId, Arc<Manifest>>,
     /// Why recent writers failed, for readers that were not waiting at that moment.
     failures: Cache<ResultId, (Arc<Metadata>, Error)>,
+    /// Why each result's latest export was cut short, which the export itself had no way to say.
+    cut_exports: Cache<ResultId, Error>,
     ledger: Ledger,
     /// What the store can hold, whatever the quota.
     capacity: Quota,
@@ -115,6 +118,10 @@ impl Store {
             drafts: Mutex::default(),
             manifests: manifests.eviction_policy(EvictionPolicy::lru()).build(),
             failures: Cache::builder().max_capacity(REMEMBERED_FAILURES).eviction_policy(EvictionPolicy::lru()).build(),
+            cut_exports: Cache::builder()
+                .max_capacity(REMEMBERED_FAILURES)
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
             ledger: Ledger::default(),
             capacity,
             quota: Mutex::new(capacity),

@@ -16,7 +16,8 @@ def test_every_route_is_described(api):
         "POST": "/query /query/sql /query/page /query/explain /cluster/configs /cluster/reload",
         "GET": """/query/sql /query/{id}/results /query/{id}/metadata /query/{id}/export /query/resultStore
             /responseStore /responseStore/{id} /responseStore/{id}/results /tables /tables/{name}/schema
-            /health /health/live /health/ready /metrics /cluster/configs /queries""",
+            /health /health/live /health/ready /metrics /cluster/configs /queries
+            /cluster/servers /cluster/positions /user""",
         "DELETE": "/query/{id} /query/resultStore/{id} /responseStore /responseStore/{id}",
     }
     assert described == {f"{method} {path}" for method, paths in routes.items() for path in paths.split()}

@@ -10,7 +10,7 @@ use super::site::{Site, Target};
 use crate::audit::Progress;
 use crate::broker::schema::{OnServer, Schema};
 use crate::plan::Method;
-use crate::shard::position_sql;
+use crate::shard::{Server, position_sql};
 use crate::sql::{Access, IndexDefinition, Member, Name};
 use crate::{Broker, ErrorKind, Query, Result};
 
@@ -115,8 +115,18 @@ impl Broker {
         Ok(self.at_each_site(progress, drop).await?.len())
     }
 
+    /// Written without async closures, whose futures an HTTP handler cannot show to be `Send`.
     pub(crate) async fn list_positions(&self, progress: &dyn Progress) -> Result<Vec<Report>> {
-        self.for_each_index(progress, async |site, listed| site.report(listed, false).await).await
+        let listings: Vec<_> = self.servers()?.iter().map(|server| self.list_on(server.clone(), progress)).collect();
+        stream::iter(listings).buffered(SERVERS_AT_ONCE).try_concat().await
+    }
+
+    async fn list_on(&self, server: Arc<Server>, progress: &dyn Progress) -> Result<Vec<Report>> {
+        let (site, mut reports) = (Site::new(self, server, progress)?, Vec::new());
+        for listed in site.list().await? {
+            reports.push(site.report(&listed, false).await?);
+        }
+        Ok(reports)
     }
 
     pub(crate) async fn fold_positions(&self, progress: &dyn Progress) -> Result<Vec<Report>> {

@@ -162,6 +162,7 @@ impl Postgres {
         }
         let refused = |error| tls::explained(ErrorKind::Unavailable.error(failure(error)));
         let (client, driver) = config.connect(self.tls.clone()).await.map_err(refused)?;
+        let counts_bytes = driver.parameter("server_encoding") == Some("SQL_ASCII");
         // Statements report a lost connection themselves.
         let driver = AbortOnDropHandle::new(tokio::spawn(async move { driver.await.unwrap_or_default() }));
         // Two statements make one transaction. Versions before 14, and those on Windows, refuse the first.
@@ -172,6 +173,7 @@ impl Postgres {
             known_types: self.known_types.clone(),
             has_named_statements: false,
             can_watch_client,
+            counts_bytes,
             tag: Arc::default(),
             path: None,
             _driver: driver,

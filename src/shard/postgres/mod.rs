@@ -62,6 +62,8 @@ struct Link {
     /// The driver has prepared statements of its own, which a pooler would not keep for it.
     has_named_statements: bool,
     can_watch_client: bool,
+    /// The database has no encoding, so an error's position is in bytes and not characters.
+    counts_bytes: bool,
     tag: Arc<str>,
     /// The search path of this transaction, once it is known, without any home.
     path: Option<String>,
@@ -353,5 +355,6 @@ fn failure(error: tokio_postgres::Error) -> Error {
         _ => ErrorKind::Execution,
     };
     let hint = refusal.hint().map(|hint| format!(". {hint}")).unwrap_or_default();
-    kind.error(format_args!("{}{hint}", refusal.message())).with_sqlstate(code)
+    let error = kind.error(format_args!("{}{hint}", refusal.message())).with_sqlstate(code);
+    error.with_clue(|clues| clues.hint = refusal.hint().map(str::to_owned))
 }

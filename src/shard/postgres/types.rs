@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio_postgres::error::ErrorPosition;
 use tokio_postgres::types::{Kind as PgKind, Type as PgType};
 
 use super::{Link, decode, failure};
@@ -36,12 +37,26 @@ const IS_BYTEWISE: &str = "getdatabaseencoding() = 'UTF8' AND CASE c.collprovide
         WHEN 'c' THEN d.datcollate IN ('C', 'POSIX') END FROM pg_database d WHERE d.datname = current_database())
     WHEN 'c' THEN c.collcollate IN ('C', 'POSIX') WHEN 'b' THEN true END";
 
+/// PostgreSQL counts from 1.
+fn byte_at_fault(link: &Link, error: &tokio_postgres::Error, text: &str) -> Option<usize> {
+    let ErrorPosition::Original(position) = error.as_db_error()?.position()? else { return None };
+    let before = (*position as usize).checked_sub(1)?;
+    if link.counts_bytes {
+        return Some(before);
+    }
+    text.char_indices().map(|(byte, _)| byte).chain([text.len()]).nth(before)
+}
+
 pub(super) async fn describe(link: &mut Link, statement: &Statement, declared: &[u32]) -> Result<Description> {
     let by_oid = |oid: &u32| PgType::new(String::new(), *oid, PgKind::Simple, String::new());
     let declared: Vec<PgType> = declared.iter().map(by_oid).collect();
     // PgBouncer keeps named statements by their text, and would give the columns from before a migration.
     let text = format!("/* {:x} */ {}", rand::random::<u64>(), statement.text);
-    let prepared = link.client.prepare_typed(&text, &declared).await.map_err(failure)?;
+    let prepared = link.client.prepare_typed(&text, &declared).await.map_err(|error| {
+        let byte =
+            byte_at_fault(link, &error, &text).and_then(|byte| byte.checked_sub(text.len() - statement.text.len()));
+        failure(error).with_clue(|clues| clues.statement_byte = byte)
+    })?;
     let columns = prepared.columns().iter().map(|column| (column.type_(), column.type_modifier()));
     let wanted: Vec<(&PgType, i32)> = columns.chain(prepared.params().iter().map(|ty| (ty, -1))).collect();
     link.has_named_statements |= !wanted.iter().all(|(ty, _)| is_built_in(ty));

@@ -14,7 +14,13 @@ const DIGEST_BYTES: usize = 16;
 
 /// The kinds are first guesses, from declared types. Cells have the last word.
 pub(super) fn describe(database: &Database, text: &str) -> Result<Vec<Type>> {
-    let prepared = database.prepare(text).map_err(failure)?;
+    let prepared = database.prepare(text).map_err(|error| {
+        let byte = match &error {
+            rusqlite::Error::SqlInputError { offset, .. } => usize::try_from(*offset).ok(),
+            _ => None,
+        };
+        failure(error).with_clue(|clues| clues.statement_byte = byte)
+    })?;
     if !prepared.readonly() {
         fail!(NotReadOnly, "the statement writes, and Riffle only reads");
     }

@@ -17,7 +17,14 @@ async fn version_1_is_still_read() {
     let page = world.broker("two").read(id, 0, 10, u64::MAX).await.unwrap();
     assert_eq!(page.rows().collect::<Vec<_>>(), FROZEN_ROWS);
     let columns = vec![Column::new("id", Kind::Long, "bigint"), Column::new("name", Kind::String, "text")];
-    let header = Header { id, owner: Some("ada".into()), columns, summary: json!({"timeUsedMs": 416}), private: false };
+    let header = Header {
+        id,
+        owner: Some("ada".into()),
+        columns,
+        summary: json!({"timeUsedMs": 416}),
+        private: false,
+        sql: None,
+    };
     assert_eq!((&page.metadata.header, &page.metadata.origin), (&header, &origin("one")));
     assert_eq!((page.metadata.submitted_ms, page.metadata.expires_ms), (1_715_864_073_212, 1_715_867_673_212));
 }

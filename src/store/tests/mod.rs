@@ -94,7 +94,7 @@ fn origin(name: &str) -> Origin {
 
 fn header() -> Header {
     let columns = vec![Column::new("noise", Kind::Bytes, "bytea")];
-    Header { id: ResultId::random(), owner: None, columns, summary: json!({}), private: false }
+    Header { id: ResultId::random(), owner: None, columns, summary: json!({}), private: false, sql: None }
 }
 
 /// Up to 2,000 bytes that do not compress. Some rows are empty.
