@@ -4,12 +4,13 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from harness import Riffle
+from harness import MariaDb, Postgres, Riffle
 
 from . import shelf
 from .console import Console
 
 CHROMIUM = os.environ.get("CHROMIUM", "/usr/bin/chromium")
+LAPTOP = {"width": 1280, "height": 800}
 
 expect.set_options(timeout=30_000)
 
@@ -35,6 +36,18 @@ def broker(shards):
         yield broker
 
 
+@pytest.fixture(scope="package")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def mariadb():
+    with MariaDb() as server:
+        yield server
+
+
 @pytest.fixture
 def visit(browser):
     """Opens a broker's console. The test fails on an uncaught error, a policy violation or a request elsewhere."""
@@ -47,16 +60,16 @@ def visit(browser):
 
     with ExitStack() as contexts:
 
-        def visit(broker):
+        def visit(broker, address=""):
             def note_request(request):
                 if not request.url.startswith(broker.url):
                     faults.append(request.url)
 
-            page = contexts.enter_context(browser.new_context()).new_page()
+            page = contexts.enter_context(browser.new_context(viewport=LAPTOP)).new_page()
             page.on("console", note_message)
             page.on("request", note_request)
             page.on("pageerror", lambda error: faults.append(error.message))
-            page.goto(broker.url)
+            page.goto(f"{broker.url}/{address}")
             return Console(page)
 
         yield visit
@@ -66,8 +79,8 @@ def visit(browser):
 @pytest.fixture
 def console(visit, broker):
     yield visit(broker)
-    for result in broker.client.get("/responseStore"):
-        broker.client.request("DELETE", f"/responseStore/{result['requestId']}")
+    for result in broker.client.get("/responseStore", withFailed="true"):
+        broker.client.request("DELETE", f"/responseStore/{result['requestId']}?withFailed=true")
 
 
 @pytest.fixture

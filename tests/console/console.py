@@ -1,8 +1,9 @@
 """The console as a user sees it: controls are found by their role and name."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-from playwright.sync_api import Locator, Page, expect
+from playwright.sync_api import Locator, Page, Route, expect
 
 
 class Console:
@@ -11,6 +12,8 @@ class Console:
         self.sql = page.get_by_role("textbox", name="SQL")
         self.results = page.get_by_role("region", name="Results")
         self.grid = page.get_by_role("region", name="Rows")
+        self.failure = self.results.get_by_role("alert")
+        self.notice = self.results.get_by_role("status")
         self.pager = page.get_by_role("navigation", name="Pages")
         self.slider = page.get_by_role("slider", name="Position")
         self.page_number = page.get_by_role("spinbutton", name="Page number")
@@ -53,6 +56,18 @@ class Console:
 
     def expect_ids(self, first: int, last: int) -> None:
         expect(self.grid.locator("td:first-of-type")).to_have_text([str(item) for item in range(first, last + 1)])
+
+    def expect_row_numbers(self, first: int, last: int) -> None:
+        expect(self.grid.get_by_role("rowheader")).to_have_text([f"{row:,}" for row in range(first, last + 1)])
+
+    def intercept_counts(self, handle: Callable[[Route], object]) -> None:
+        def sort(route: Route) -> None:
+            if "withTotal" in (route.request.post_data or ""):
+                handle(route)
+            else:
+                route.continue_()
+
+        self.page.route("**/query/page", sort)
 
     def cells(self) -> list[str]:
         return self.grid.get_by_role("cell").all_text_contents()

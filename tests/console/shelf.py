@@ -7,6 +7,10 @@ from pathlib import Path
 SHARDS = 3
 ITEMS = 30_005
 BY_ID = "SELECT id, name FROM items ORDER BY id"
+# Both give thousands of rows at once. After that, one does not end and the other fails.
+FOREVER = "(WITH RECURSIVE n (i) AS (SELECT id UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n)"
+ENDLESS = f"SELECT id, printf('%200s', name), CASE WHEN id > 20000 THEN {FOREVER} END FROM items ORDER BY id"
+FAILING = ENDLESS.replace(FOREVER, "abs(-9223372036854775807 - 1 + 0 * id)")
 
 
 def make_shards(folder: Path) -> list[Path]:

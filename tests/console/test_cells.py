@@ -1,11 +1,11 @@
 from playwright.sync_api import expect
 
-from harness import Postgres, Riffle
+from harness import Riffle
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
 
-def test_numbers_keep_every_digit(visit):
+def test_numbers_keep_every_digit(visit, postgres):
     shown = {
         "9007199254740993::int8": "9007199254740993",
         "'-9223372036854775808'::int8": "-9223372036854775808",
@@ -18,7 +18,7 @@ def test_numbers_keep_every_digit(visit):
         "false": "false",
     }
     columns = ", ".join(f"{expression} AS c{place}" for place, expression in enumerate(shown))
-    with Postgres() as server, Riffle.serve([server.create_database("shard").url]) as broker:
+    with Riffle.serve([postgres.create_database("digits").url]) as broker:
         console = visit(broker)
         for mode in ("Live", "Stored"):
             console.run(f"SELECT {columns}", mode)
@@ -41,3 +41,14 @@ def test_null_does_not_look_like_the_word(console):
     console.run("SELECT NULL AS missing, 'NULL' AS word FROM items WHERE id = 1")
     expect(console.grid.get_by_role("cell").first).to_have_css("font-style", "italic")
     expect(console.grid.get_by_role("cell").last).to_have_css("font-style", "normal")
+
+
+def test_a_long_cell_is_folded_until_it_is_asked_for(console):
+    console.run("SELECT printf('%.5000c', 'x') || 'end', 'one' || char(10) || 'two' FROM items WHERE id = 1")
+    long, tall = console.grid.get_by_role("cell").all()
+    expect(long).to_have_text("x" * 80 + "…more")
+    expect(tall).to_have_text("one…more")
+    long.get_by_role("button", name="more").click()
+    expect(long).to_contain_text("x" * 5000 + "end")
+    long.get_by_role("button", name="less").click()
+    expect(long).not_to_contain_text("end")

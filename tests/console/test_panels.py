@@ -2,7 +2,9 @@
 
 from playwright.sync_api import expect
 
-from .shelf import BY_ID, write
+from harness.riffle import create_positions
+
+from .shelf import BY_ID, urls, write
 
 
 def test_tables_show_their_columns_and_rows_when_asked(console):
@@ -46,8 +48,8 @@ def test_the_advised_index_ends_the_advice(writable):
     console, shard = writable
     console.sql.fill("SELECT id FROM items ORDER BY place")
     console.button("Explain").click()
-    expect(console.panel).to_contain_text("This is a rows query")
-    expect(console.panel).to_contain_text("fetch rows on every shard")
+    expect(console.panel).to_contain_text("The SQL in the editor is a rows query")
+    expect(console.panel).to_contain_text("fetch rows on each shard that is asked")
     expect(console.tab("Explanation advice")).to_be_visible()
     expect(console.grid.get_by_role("table")).to_be_hidden()
 
@@ -62,6 +64,29 @@ def test_the_advised_index_ends_the_advice(writable):
 def test_the_explanation_follows_the_page(console):
     console.run(BY_ID)
     console.tab("Explanation").click()
-    expect(console.panel).to_contain_text("The strategy for this page is merge")
-    console.button("Last page").click()
-    expect(console.panel).to_contain_text("The strategy for this page is seek")
+    expect(console.panel).to_contain_text("The strategy for this page was merge")
+    console.go_to(1400)
+    expect(console.panel).to_contain_text("The strategy for this page was seek")
+    expect(console.figure("Strategy")).to_have_text("seek")
+
+    console.button("Previous page").click()
+    expect(console.figure("Strategy")).to_have_text("merge")
+    expect(console.panel).to_contain_text("The strategy for this page was merge")
+    expect(console.panel).not_to_contain_text("sample keys")
+
+    console.run(BY_ID, "Stored")
+    console.tab("Explanation").click()
+    expect(console.panel).to_contain_text("it is read once")
+    expect(console.panel).not_to_contain_text("LIMIT")
+
+
+def test_the_explanation_says_whether_a_position_index_serves(writable):
+    console, shard = writable
+    console.sql.fill(BY_ID)
+    console.button("Explain").click()
+    index = console.panel.get_by_role("region", name="Position index")
+    expect(index).to_contain_text("riffle positions create items --order")
+
+    create_positions(urls(sorted(shard.parent.glob("*.db"))), "items", "id")
+    console.button("Explain").click()
+    expect(index).to_contain_text("One serves")

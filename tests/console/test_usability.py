@@ -78,3 +78,24 @@ def test_the_theme_follows_the_system(console):
     light = body.evaluate("body => getComputedStyle(body).backgroundColor")
     console.page.emulate_media(color_scheme="dark")
     expect(body).not_to_have_css("background-color", light)
+
+
+def test_on_a_laptop_ten_rows_and_the_pager_fit_the_window(console):
+    console.run(BY_ID)
+    expect(console.grid.get_by_role("row").last).to_be_in_viewport(ratio=1)
+    console.page.get_by_label("Page size").select_option("100")
+    console.expect_ids(1, 100)
+    expect(console.pager).to_be_in_viewport(ratio=1)
+    assert console.page.evaluate("document.documentElement.scrollHeight <= innerHeight")
+
+
+def test_on_a_phone_the_outcome_comes_into_view(console):
+    console.page.set_viewport_size({"width": 375, "height": 560})
+    console.button("Browse items").click()
+    console.expect_counted()
+    expect(console.pager).to_be_in_viewport(ratio=0.99)
+    expect(console.grid.get_by_role("row").first).to_be_in_viewport()
+    console.submit("SELECT nothing_of_the_kind FROM items")
+    expect(console.failure).to_be_in_viewport(ratio=0.99)
+    console.button("Explain").click()
+    expect(console.panel.get_by_role("alert")).to_be_in_viewport()

@@ -1,6 +1,7 @@
-// The broker's HTTP routes. Paths are relative, so the console also works under a reverse proxy's prefix.
+// The broker's HTTP routes.
 
 import { exactRows } from "./cells.js";
+import { ApiError, send, keptToken } from "./transport.js";
 
 /**
  * @typedef {{ columnNames: string[], columnDataTypes: string[], columnNativeTypes: string[] }} Schema
@@ -12,11 +13,13 @@ import { exactRows } from "./cells.js";
 
 /**
  * @typedef {object} LiveReply
- * @property {{ strategy: string, roundTrips: number, rowsFetched: number }} plan
+ * @property {{ shape: string, strategy: string, roundTrips: number, rowsFetched: number }} plan
  * @property {number} timeUsedMs
  * @property {number} numServersQueried
  * @property {number} staleMs
+ * @property {number} [offset] Absent on most pages that were reached by token.
  * @property {number} [totalRows]
+ * @property {string | null} startToken
  * @property {string | null} nextPageToken
  * @property {string | null} prevPageToken
  */
@@ -29,6 +32,9 @@ import { exactRows } from "./cells.js";
  * @property {number} expirationTimeMs
  * @property {number} cursorFetchTimeMs
  * @property {string | null} nextOffsetParams
+ * @property {string} [sql]
+ * @property {string} [exportFailure]
+ * @property {import("./transport.js").Exception[]} exceptions Why its query failed.
  */
 
 /**
@@ -38,41 +44,42 @@ import { exactRows } from "./cells.js";
  * @property {string} strategy
  * @property {{ purpose: string, runsOn: string, sql: string }[]} statements
  * @property {string | null} missingIndex
+ * @property {{ used: boolean, command: string | null } | null} positionIndex
  * @property {string[]} advice
  */
 
-/** Fires "refused" when the broker wants a token, or a different one. */
-export const access = new EventTarget();
-
-/** @param {string} token */
-export function keepToken(token) {
-  sessionStorage.setItem("token", token);
-}
-
-export function keptToken() {
-  return sessionStorage.getItem("token");
-}
+/**
+ * @typedef {{ name: string | null, admin: boolean }} User
+ * @typedef {{ sql: string, user: string | null, application: string | null, ageMs: number, state: string, rows: number }} Running
+ * @typedef {{ address: string, lagMs: number | null, serving: boolean, problem: string | null }} Replica
+ */
 
 /**
- * @param {string} path
- * @param {{ method?: string, body?: object, signal?: AbortSignal, token?: string | null }} options
+ * @typedef {object} Server
+ * @property {string} name
+ * @property {string} engine
+ * @property {string | null} address
+ * @property {string | null} problem
+ * @property {string[]} shards
+ * @property {number} openConnections
+ * @property {number} idleConnections
+ * @property {Replica[]} replicas
  */
-async function send(path, { method = "GET", body, signal, token = keptToken() } = {}) {
-  const headers = new Headers({ "Pinot-Use-Http-Status-For-Errors": "true" });
-  if (body) headers.set("Content-Type", "application/json");
-  if (token) headers.set("Authorization", `Bearer ${token}`);
-  const response = await fetch(path, { method, headers, signal, body: JSON.stringify(body) }).catch((cause) => {
-    throw new Error("The broker did not answer. Is it still running?", { cause });
-  });
-  if (response.ok) return response;
-  if (response.status === 401) {
-    access.dispatchEvent(new Event("refused"));
-    throw new Error(token ? "The broker does not accept this token." : "Sign in to use this broker.");
-  }
-  // A gateway in front of the broker may answer with something other than JSON.
-  const reply = await response.json().catch(() => null);
-  throw new Error(reply?.exceptions?.[0]?.message ?? `The request failed with status ${response.status}.`);
-}
+
+/**
+ * @typedef {object} PositionIndex
+ * @property {string} shard
+ * @property {string} table
+ * @property {string} order
+ * @property {"trusted" | "unbuilt" | "untrusted"} state
+ * @property {string | null} problem
+ * @property {number | null} rows
+ * @property {number} pending
+ * @property {number | null} bytes
+ */
+
+// Up to this stored size, a file is small enough to hold in the browser.
+const FETCHED_EXPORT_BYTES = 16e6;
 
 /** @param {Response} response */
 async function withTable(response) {
@@ -81,14 +88,43 @@ async function withTable(response) {
   return { ...reply, schema: resultTable.dataSchema, rows: exactRows(text) };
 }
 
-/** @param {string} token */
-export async function checkToken(token) {
-  await send("responseStore?mine=true", { token });
+/**
+ * @param {string} path
+ * @param {AbortSignal} [signal]
+ */
+async function get(path, signal) {
+  return (await send(path, { signal })).json();
 }
 
-/** @returns {Promise<string[]>} */
-export async function tables() {
-  return (await (await send("tables")).json()).tables;
+/**
+ * For what has the wanted outcome if its object has already gone.
+ * @param {string} path
+ */
+async function remove(path) {
+  await send(path, { method: "DELETE" }).catch((error) => {
+    if (!(error instanceof ApiError && error.isGone)) throw error;
+  });
+}
+
+/** @param {string} id It may come from the page's address, and must not name another route. */
+function resultPath(id) {
+  return `responseStore/${encodeURIComponent(id)}`;
+}
+
+/**
+ * @param {string | null} token
+ * @returns {Promise<User>}
+ */
+export async function user(token) {
+  return (await send("user", { token })).json();
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @returns {Promise<{ tables: string[], queries: string[] }>}
+ */
+export function tables(signal) {
+  return get("tables?verbose=true", signal);
 }
 
 /**
@@ -96,7 +132,7 @@ export async function tables() {
  * @returns {Promise<Field[]>}
  */
 export async function fields(table) {
-  return (await (await send(`tables/${encodeURIComponent(table)}/schema`)).json()).dimensionFieldSpecs;
+  return (await get(`tables/${encodeURIComponent(table)}/schema`)).dimensionFieldSpecs;
 }
 
 /**
@@ -109,16 +145,17 @@ export async function livePage(body, signal) {
 }
 
 /**
- * @param {PageQuery} body
+ * @param {(PageQuery & PageOptions) | { sql: string }} body With SQL alone, the whole answer is explained.
  * @param {AbortSignal} signal
  * @returns {Promise<Explanation>}
  */
 export async function explain(body, signal) {
-  return (await send("query/explain", { method: "POST", body, signal })).json();
+  const path = "numRows" in body ? "query/explain" : "query/explain?whole=true";
+  return (await send(path, { method: "POST", body, signal })).json();
 }
 
 /**
- * Gives the result's id as soon as its first row is stored.
+ * Gives the result's id as soon as its first row is stored. Until then, the signal stops the query.
  * @param {string} sql
  * @param {AbortSignal} signal
  * @returns {Promise<string>}
@@ -132,35 +169,82 @@ export async function store(sql, signal) {
  * @param {string} id
  * @param {number} offset
  * @param {number} numRows
- * @param {AbortSignal} signal
+ * @param {AbortSignal} [signal]
  * @returns {Promise<StoredReply & Table>}
  */
 export async function storedPage(id, offset, numRows, signal) {
-  return withTable(await send(`responseStore/${id}/results?offset=${offset}&numRows=${numRows}`, { signal }));
+  return withTable(await send(`${resultPath(id)}/results?offset=${offset}&numRows=${numRows}`, { signal }));
+}
+
+/**
+ * @param {string} id
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<StoredReply>}
+ */
+export function storedResult(id, signal) {
+  return get(resultPath(id), signal);
 }
 
 /**
  * @param {AbortSignal} signal
  * @returns {Promise<StoredReply[]>}
  */
-export async function storedResults(signal) {
-  return (await send("responseStore?mine=true", { signal })).json();
-}
-
-/** @param {string} id */
-export async function deleteResult(id) {
-  await send(`responseStore/${id}`, { method: "DELETE" });
+export function storedResults(signal) {
+  return get("responseStore?mine=true&withFailed=true", signal);
 }
 
 /**
- * A plain link streams to disk, but cannot carry a token. With one, the file is fetched first.
+ * Also stops its query.
+ * @param {string} id
+ */
+export function deleteResult(id) {
+  return remove(`${resultPath(id)}?withFailed=true`);
+}
+
+/**
+ * A plain link streams to disk, but cannot carry a token or say why it failed. So it is only for large files.
  * @param {string} id
  * @param {string} format
  */
 export async function exportUrl(id, format) {
   const path = `query/${id}/export?format=${format}`;
-  if (keptToken()) return URL.createObjectURL(await (await send(path)).blob());
-  // A link would not tell the page that the result has expired.
-  await send(`responseStore/${id}`);
-  return path;
+  const { numRowsResultSet, bytesWritten } = await storedPage(id, 0, 0);
+  if (!keptToken() && (numRowsResultSet === undefined || bytesWritten > FETCHED_EXPORT_BYTES)) return path;
+  try {
+    return URL.createObjectURL(await (await send(path)).blob());
+  } catch (error) {
+    if (error instanceof ApiError && !error.isUnreachable) throw error;
+    // The broker can only cut the connection, and keeps the reason with the result.
+    const { exportFailure } = await storedResult(id);
+    throw new Error(exportFailure ?? "The connection was cut.", { cause: error });
+  }
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @returns {Promise<Record<string, Running>>}
+ */
+export function runningQueries(signal) {
+  return get("queries?verbose=true", signal);
+}
+
+/** @param {string} id */
+export function stopQuery(id) {
+  return remove(`query/${id}`);
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @returns {Promise<Server[]>}
+ */
+export function servers(signal) {
+  return get("cluster/servers", signal);
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @returns {Promise<PositionIndex[]>}
+ */
+export function positionIndexes(signal) {
+  return get("cluster/positions", signal);
 }

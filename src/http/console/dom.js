@@ -1,5 +1,7 @@
 // Finds and makes elements. Strings only ever become text nodes, so nothing from a database is read as markup.
 
+import { ApiError } from "./transport.js";
+
 /**
  * @template {HTMLElement} T
  * @param {string} id
@@ -33,6 +35,34 @@ export function markUsable(button, isUsable) {
   button.ariaDisabled = String(!isUsable);
 }
 
+/**
+ * A button that does its action once at a time, and takes a double click for one click.
+ * @param {string} label
+ * @param {() => unknown} action
+ * @param {Partial<HTMLButtonElement>} properties
+ */
+export function actionButton(label, action, properties = {}) {
+  const button = element("button", { type: "button", ...properties }, label);
+  button.addEventListener("click", async ({ detail: clicks }) => {
+    if (clicks > 1 || button.ariaDisabled === "true") return;
+    markUsable(button, false);
+    try {
+      await action();
+    } finally {
+      markUsable(button, true);
+    }
+  });
+  return button;
+}
+
+/**
+ * Scrolls the page as little as will show the element.
+ * @param {HTMLElement} target
+ */
+export function reveal(target) {
+  target.scrollIntoView({ block: "nearest" });
+}
+
 /** @param {string} text */
 export function note(text) {
   return element("p", { className: "muted" }, text);
@@ -44,6 +74,8 @@ export function note(text) {
  */
 export function showError(error, box = element("div", { className: "error", role: "alert" })) {
   box.textContent = error instanceof Error ? error.message : String(error);
+  if (error instanceof ApiError && error.hint)
+    box.append(element("p", {}, element("strong", {}, "Hint: "), error.hint));
   box.hidden = false;
   return box;
 }

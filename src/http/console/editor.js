@@ -1,11 +1,15 @@
-// The SQL box, with its mode and buttons.
+// The SQL box, with its mode and buttons. Nothing replaces its text without keeping that in the history.
 
-import { byId, element } from "./dom.js";
+import { actionButton, byId } from "./dom.js";
+import { SqlHistory, tryToKeep } from "./sql-history.js";
 
 export class Editor {
   #form = byId("editor", HTMLFormElement);
   #box = byId("sql", HTMLTextAreaElement);
   #storedMode = byId("mode-stored", HTMLInputElement);
+  #undo = byId("undo", HTMLButtonElement);
+  #history = new SqlHistory((sql) => this.select({ sql, start: sql.length, end: sql.length }));
+  #replaced = "";
 
   /** @param {{ onRun: () => void, onExplain: () => void }} listeners */
   constructor({ onRun, onExplain }) {
@@ -16,7 +20,15 @@ export class Editor {
     this.#form.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
       event.preventDefault();
-      this.#form.requestSubmit();
+      if (!event.repeat) this.#form.requestSubmit();
+    });
+    byId("run", HTMLButtonElement).addEventListener("click", (event) => {
+      if (event.detail > 1) event.preventDefault();
+    });
+    this.#box.addEventListener("input", () => tryToKeep("draft", this.sql));
+    this.#undo.addEventListener("click", () => {
+      this.select({ sql: this.#replaced, start: this.#replaced.length, end: this.#replaced.length });
+      this.#undo.hidden = true;
     });
     byId("explain", HTMLButtonElement).addEventListener("click", () => {
       if (this.#form.reportValidity()) onExplain();
@@ -30,11 +42,39 @@ export class Editor {
   }
 
   set sql(text) {
+    if (text === this.sql) return;
+    this.#replaced = this.sql;
+    this.#history.add(this.sql);
+    this.#undo.hidden = this.sql.trim() === "";
     this.#box.value = text;
+    tryToKeep("draft", text);
+  }
+
+  /** Brings back what the box held before a reload. */
+  restoreDraft() {
+    this.#box.value ||= sessionStorage.getItem("draft") ?? "";
+  }
+
+  /** @param {string} sql That is about to run. */
+  record(sql) {
+    this.sql = sql;
+    this.#history.add(sql);
+  }
+
+  /** @param {{ sql: string, start: number, end: number }} selection */
+  select({ sql, start, end }) {
+    this.sql = sql;
+    this.#box.setSelectionRange(start, end);
+    this.#box.focus();
   }
 
   get isStoring() {
     return this.#storedMode.checked;
+  }
+
+  set isStoring(isStoring) {
+    byId(isStoring ? "mode-stored" : "mode-live", HTMLInputElement).checked = true;
+    this.#describeMode();
   }
 
   /**
@@ -44,7 +84,7 @@ export class Editor {
    */
   offer(examples, onChoose) {
     const chips = examples.map((example) =>
-      element("button", { type: "button", className: "chip", onclick: () => onChoose(example) }, example.label),
+      actionButton(example.label, () => onChoose(example), { className: "chip" }),
     );
     byId("examples", HTMLElement).replaceChildren(...chips);
   }

@@ -32,6 +32,7 @@ export class Strategies {
    * @param {api.PageQuery | undefined} query
    */
   follow(query) {
+    if (query && JSON.stringify(query) === JSON.stringify(this.#query)) return;
     this.#comparing.cancel();
     this.#query = query;
     this.#outcomes.clear();

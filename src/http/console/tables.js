@@ -1,28 +1,48 @@
 // The list of tables. A table's columns are fetched when it is unfolded.
 
 import * as api from "./api.js";
-import { byId, element, note, showError } from "./dom.js";
+import { actionButton, byId, element, note, showError } from "./dom.js";
+import { Latest } from "./latest.js";
 
-/**
- * Gives the tables' names, or none if they cannot be had.
- * @param {(sql: string) => void} onBrowse
- */
-export async function showTables(onBrowse) {
-  const list = byId("tables", HTMLElement);
-  try {
-    const names = await api.tables();
-    list.replaceChildren(...names.map((name) => drawTable(name, onBrowse)));
-    if (names.length === 0) list.append(note("The shards list no tables."));
-    return names;
-  } catch (error) {
-    list.replaceChildren(showError(error, element("p", { className: "error" })));
-    return [];
+export class Tables {
+  #list = byId("tables", HTMLElement);
+  #loading = new Latest();
+  /** @type {string | undefined} The queries on show. An unchanged list is left as the user has unfolded it. */
+  #drawn;
+  #listeners;
+
+  /** @param {{ onBrowse: (sql: string) => void, onChange: (names: string[]) => void }} listeners */
+  constructor(listeners) {
+    this.#listeners = listeners;
+  }
+
+  refresh() {
+    this.#loading.run(
+      async (signal) => {
+        const { tables, queries } = await api.tables(signal);
+        // Columns that could not be had are asked for again.
+        for (const failed of this.#list.querySelectorAll("details:has(.error)"))
+          failed.dispatchEvent(new Event("toggle"));
+        if (this.#drawn === queries.join()) return;
+        this.#drawn = queries.join();
+        const { onBrowse, onChange } = this.#listeners;
+        this.#list.replaceChildren(...tables.map((name, at) => drawTable(name, () => onBrowse(queries[at]))));
+        if (tables.length === 0) this.#list.append(note("The shards list no tables."));
+        onChange(tables);
+      },
+      (error) => {
+        this.#drawn = undefined;
+        const box = showError(error, element("section", { className: "error" }));
+        box.append(actionButton("Try again", () => this.refresh()));
+        this.#list.replaceChildren(box);
+      },
+    );
   }
 }
 
 /**
  * @param {string} name
- * @param {(sql: string) => void} onBrowse
+ * @param {() => void} onBrowse
  */
 function drawTable(name, onBrowse) {
   const summary = element("summary", {}, name);
@@ -33,8 +53,7 @@ function drawTable(name, onBrowse) {
     summary.nextSibling?.remove();
     details.append(columns);
   });
-  const browse = element("button", { type: "button", className: "chip", ariaLabel: `Browse ${name}` }, "Browse");
-  browse.addEventListener("click", () => onBrowse(`SELECT * FROM ${quoted(name)}`));
+  const browse = actionButton("Browse", onBrowse, { className: "chip", ariaLabel: `Browse ${name}` });
   return element("div", {}, details, browse);
 }
 
@@ -45,12 +64,4 @@ function drawColumns(fields) {
     return element("li", {}, element("code", {}, name), " ", type);
   });
   return element("ul", {}, ...items);
-}
-
-/**
- * PostgreSQL's names arrive quoted where they need it. MySQL and SQLite both take backticks.
- * @param {string} name
- */
-function quoted(name) {
-  return /^[a-z_][\w.]*$|"/i.test(name) ? name : `\`${name.replaceAll("`", "``")}\``;
 }
