@@ -9,9 +9,9 @@ import { Latest } from "./latest.js";
 
 // Merge is last because on a deep page it is by far the slowest.
 const STRATEGIES = {
-  seek: "Samples keys to find where the page starts on each shard.",
-  "lookup-twice": "Splits the offset among the shards, then corrects the guess.",
-  merge: "Reads every row before the page, and throws them away.",
+  seek: "Samples keys to find where the page starts.",
+  "lookup-twice": "Guesses each shard's offset, then corrects it.",
+  merge: "Reads and discards every row before the page.",
 };
 
 export class Strategies {
