@@ -77,7 +77,7 @@ def test_the_explanation_follows_the_page(console):
     console.run(BY_ID, "Stored")
     console.tab("Explanation").click()
     expect(console.panel).to_contain_text("it is read once")
-    expect(console.panel).not_to_contain_text("LIMIT")
+    expect(console.panel).not_to_contain_text("this page")
 
 
 def test_the_explanation_says_whether_a_position_index_serves(writable):
