@@ -19,6 +19,8 @@ mod explain;
 mod gather;
 mod inspect;
 mod locate;
+mod mistake;
+mod overview;
 mod page;
 mod planning;
 mod position_cache;
