@@ -94,7 +94,7 @@ async fn a_stream_gives_every_row_or_ends_with_its_error() {
     let broker = broker(&urls).await;
     let rows = broker.rows(&Query::new("SELECT id, status = 'paid' FROM orders ORDER BY created_at")).await.unwrap();
     assert_eq!(rows.columns()[0].name(), "id");
-    let found: Vec<(i64, bool)> = rows.map(|row| row?.deserialize()).try_collect().await.unwrap();
+    let found: Vec<(i64, bool)> = rows.map(|row| row?.deserialize::<(i64, bool)>()).try_collect().await.unwrap();
     assert_eq!(found, (0..ORDERS).map(|id| (id, id % 2 == 0)).collect::<Vec<_>>());
 
     let failing = Query::new("SELECT json(iif(id = 5999, '{', id)) FROM orders ORDER BY id");
