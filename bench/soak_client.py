@@ -32,7 +32,7 @@ RIGHT, WRONG, UNEXPECTED = "right", "WRONG", "UNEXPECTED ERROR"
 ABANDONED = "abandoned"
 # The errors that a fault or the load may cause, by Pinot's code and by SQLSTATE.
 HTTP_ERRORS = {427: "shard unavailable", 429: "busy", 250: "timed out"}
-WIRE_ERRORS = {"58": "shard unavailable", "57": "shard unavailable", "53": "busy"}
+WIRE_ERRORS = {"40": "snapshot lost", "58": "shard unavailable", "57": "shard unavailable", "53": "busy"}
 
 Cells = tuple[Any, ...]
 

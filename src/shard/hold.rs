@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::pool::{Permit, Pool};
-use super::{Endpoint, Login, Opening, Server, Session};
+use super::{Endpoint, Exported, Login, Opening, Server, Session};
 use crate::sql::{Dialect, Statement};
 use crate::{ErrorKind, Result};
 
@@ -15,7 +15,7 @@ pub(crate) struct Hold {
 
 enum Kept {
     /// PostgreSQL lets other connections read in it, so a statement that fails or is cancelled cannot end it.
-    Exported { id: Arc<str>, _exporter: Session },
+    Exported { snapshot: Arc<Exported>, _exporter: Session },
     /// MySQL does not, so statements take turns on its connection.
     OnConnection { pool: Pool, _place: Permit },
 }
@@ -35,8 +35,11 @@ impl Hold {
                 };
             }
             let exporter = Session::open(permit, opening.clone());
-            match exporter.fetch(Statement::new("SELECT pg_export_snapshot()", [])).await {
-                Ok(found) => break Kept::Exported { id: found.row(0).string(0).into(), _exporter: exporter },
+            match exporter.fetch(Statement::new("SELECT pg_export_snapshot(), pg_current_snapshot()::text", [])).await {
+                Ok(found) => {
+                    let snapshot = Exported { id: found.row(0).string(0), transactions: found.row(0).string(1) };
+                    break Kept::Exported { snapshot: snapshot.into(), _exporter: exporter };
+                }
                 // A dead connection empties its pool, so the next try has a new one.
                 Err(error) if error.kind() == ErrorKind::Unavailable && exporter.was_reused() => exporter.close().await,
                 Err(error) => return Err(error),
@@ -47,9 +50,9 @@ impl Hold {
 
     pub async fn session(&self, login: Option<&Login>, sharer: Option<&String>, opening: Opening) -> Session {
         match &self.kept {
-            Kept::Exported { id, .. } => {
+            Kept::Exported { snapshot, .. } => {
                 let permit = self.endpoint.permit(login, sharer).await;
-                Session::open(permit, Arc::new(Opening { snapshot: Some(id.clone()), ..opening }))
+                Session::open(permit, Arc::new(Opening { snapshot: Some(snapshot.clone()), ..opening }))
             }
             Kept::OnConnection { pool, .. } => Session::open(pool.permit(None).await, Arc::new(opening)),
         }

@@ -72,7 +72,7 @@ pub(crate) struct Opening {
     /// The query may leave state that a rollback does not undo.
     pub single_use: bool,
     /// On PostgreSQL, an exported snapshot to read in.
-    pub snapshot: Option<Arc<str>>,
+    pub snapshot: Option<Arc<Exported>>,
     /// With one, the query's tables, which must not have been rewritten since. Not all of them can be `locked`.
     pub table_names: Arc<[String]>,
 }
@@ -100,6 +100,14 @@ pub(crate) struct Greeting {
     /// What else an operator should know.
     pub caution: Option<&'static str>,
     pub tables: Vec<String>,
+}
+
+/// A PostgreSQL snapshot that other connections may read in.
+#[derive(Debug)]
+pub(crate) struct Exported {
+    id: String,
+    /// Which transactions it sees. After a restart, the same id can name another snapshot.
+    transactions: String,
 }
 
 /// How far a server has got through its history of writes.

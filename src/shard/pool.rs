@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::health::{Health, Prober};
-use super::{Connection, Engine, Lifetime};
+use super::{Connection, Engine, Lifetime, Position};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) type Lease = managed::Object<Manager>;
@@ -35,6 +35,15 @@ pub(super) struct Site {
     pub health: Arc<Health>,
     /// Set when a connection fails.
     pub has_failed: AtomicBool,
+    /// What a replica was last proved to have applied. A crash can take it back to before that.
+    pub applied: Mutex<Option<Position>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Rows,
+    /// Short statements that read no table.
+    Side,
 }
 
 /// The right to one connection of a pool.
@@ -49,20 +58,21 @@ pub(crate) fn user_share(places: usize) -> usize {
 }
 
 impl Pool {
-    pub fn new(site: Arc<Site>, engine: Arc<dyn Engine>, size: usize, prober: Arc<Prober>) -> Self {
-        Self::of(site.clone(), Manager { engine, health: site.health.clone(), only: None }, size, prober)
+    pub fn new(site: Arc<Site>, engine: Arc<dyn Engine>, purpose: Purpose, size: usize, prober: Arc<Prober>) -> Self {
+        Self::of(Manager { engine, site, purpose, only: None }, size, prober)
     }
 
     /// A pool of one new connection, whose sessions all read in the snapshot that it takes now.
     pub async fn with_kept_snapshot(&self) -> Result<Self> {
-        let Manager { engine, health, .. } = self.connections.manager();
-        let mut connection = health.connect(&**engine).await?;
+        let (site, engine) = (self.site.clone(), self.connections.manager().engine.clone());
+        let mut connection = site.health.connect(&*engine).await?;
         connection.keep_snapshot().await?;
-        let manager = Manager { engine: engine.clone(), health: health.clone(), only: Some(Some(connection).into()) };
-        Ok(Self::of(self.site.clone(), manager, 1, self.prober.clone()))
+        let manager = Manager { engine, site, purpose: Purpose::Rows, only: Some(Some(connection).into()) };
+        Ok(Self::of(manager, 1, self.prober.clone()))
     }
 
-    fn of(site: Arc<Site>, manager: Manager, size: usize, prober: Arc<Prober>) -> Self {
+    fn of(manager: Manager, size: usize, prober: Arc<Prober>) -> Self {
+        let site = manager.site.clone();
         // The connection used last has the warmest caches.
         let builder = managed::Pool::builder(manager).max_size(size).queue_mode(QueueMode::Lifo);
         let connections = builder.build().expect("no timeout needs a runtime");
@@ -114,9 +124,25 @@ impl Pool {
 
 pub(super) struct Manager {
     engine: Arc<dyn Engine>,
-    health: Arc<Health>,
+    site: Arc<Site>,
+    purpose: Purpose,
     /// The one connection that there will ever be, until it is first leased.
     only: Option<Mutex<Option<Box<dyn Connection>>>>,
+}
+
+impl Manager {
+    /// A request may have chosen a replica before it restarted. No connection outlives a restart, so new ones are checked.
+    async fn connect(&self) -> Result<Box<dyn Connection>> {
+        let mut connection = self.site.health.connect(&*self.engine).await?;
+        let applied = self.site.applied.lock().clone().filter(|_| self.purpose == Purpose::Rows);
+        if let Some(applied) = applied {
+            let position = tokio::time::timeout(self.site.health.connect_timeout, connection.position(true)).await;
+            if !position.map_err(|_| ErrorKind::Unavailable.error("it does not answer"))??.covers(&applied) {
+                return Err(ErrorKind::Unavailable.error("it has yet to replay writes that it had before a restart"));
+            }
+        }
+        Ok(connection)
+    }
 }
 
 impl managed::Manager for Manager {
@@ -127,7 +153,7 @@ impl managed::Manager for Manager {
         let lost = || ErrorKind::Execution.error("the transaction's snapshot ended with its connection; roll back");
         match &self.only {
             Some(only) => only.lock().take().ok_or_else(lost),
-            None => self.health.connect(&*self.engine).await,
+            None => self.connect().await,
         }
     }
 

@@ -45,7 +45,7 @@ struct State {
 }
 
 impl Position {
-    fn covers(&self, other: &Self) -> bool {
+    pub(super) fn covers(&self, other: &Self) -> bool {
         other.progress.iter().all(|(stream, count)| self.progress.get(stream) >= Some(count))
     }
 
@@ -107,10 +107,14 @@ impl Replica {
                 self.labels[1].1
             );
         }
+        let mut proved = self.endpoint.site.applied.lock();
+        if proved.as_ref().is_some_and(|proved| !applied.covers(proved)) {
+            state.complete_at = None;
+        }
         state.samples.extend(written.iter().map(|written| (sampled_at, written.clone())));
         if let Some(newest) = state.samples.iter().rposition(|(_, sample)| applied.covers(sample)) {
             state.complete_at = Some(state.samples[newest].0);
-            state.samples.drain(..=newest);
+            *proved = state.samples.drain(..=newest).next_back().map(|(_, sample)| sample);
         }
         if state.samples.len() > MOST_SAMPLES {
             state.samples = state.samples.drain(..).step_by(2).collect();

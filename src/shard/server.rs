@@ -9,7 +9,7 @@ use glob::Pattern;
 use parking_lot::Mutex;
 
 use super::health::{Health, Prober};
-use super::pool::{Permit, Pool, Site};
+use super::pool::{Permit, Pool, Purpose, Site};
 use super::replica::{Replica, ReplicaStatus};
 use super::{Engine, Lifetime, address};
 use crate::error::fail;
@@ -176,6 +176,7 @@ impl Endpoint {
             lifetime: lifetime.clone(),
             health,
             has_failed: false.into(),
+            applied: Mutex::default(),
         };
         Ok(Self {
             site: Arc::new(site),
@@ -204,7 +205,7 @@ impl Endpoint {
 
     /// Waits for the right to a connection. Requests take these in the servers' order, so that two cannot deadlock.
     pub async fn permit(&self, login: Option<&Login>, user: Option<&String>) -> Permit {
-        self.pool(login, 0).permit(user).await
+        self.pool(login, Purpose::Rows).permit(user).await
     }
 
     /// A connection outside the pools, with the role of the URL.
@@ -215,18 +216,18 @@ impl Endpoint {
 
     /// A connection for one short statement, while the request's own are busy streaming.
     pub async fn side_permit(&self, login: Option<&Login>) -> Permit {
-        self.pool(login, 1).permit(None).await
+        self.pool(login, Purpose::Side).permit(None).await
     }
 
-    fn pool(&self, login: Option<&Login>, which: usize) -> Pool {
+    fn pool(&self, login: Option<&Login>, purpose: Purpose) -> Pool {
         let new = || {
             let with_login =
                 |login| self.engine.with_login(login).expect("logins are refused for engines that have none");
             let engine = login.map_or_else(|| self.engine.clone(), with_login);
             let prober = Arc::<Prober>::default();
-            [self.pool_size, SIDE_CONNECTIONS]
-                .map(|size| Pool::new(self.site.clone(), engine.clone(), size, prober.clone()))
+            [(Purpose::Rows, self.pool_size), (Purpose::Side, SIDE_CONNECTIONS)]
+                .map(|(purpose, size)| Pool::new(self.site.clone(), engine.clone(), purpose, size, prober.clone()))
         };
-        self.pools.lock().entry(login.cloned()).or_insert_with(new)[which].clone()
+        self.pools.lock().entry(login.cloned()).or_insert_with(new)[purpose as usize].clone()
     }
 }

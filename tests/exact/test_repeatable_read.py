@@ -90,6 +90,23 @@ def test_a_table_that_was_truncated_since_is_an_error_and_not_empty(scene):
         client.run(QUERIES[0])
 
 
+def test_a_snapshot_whose_connection_was_ended_is_not_replaced(scene, engine):
+    client = scene.begin()
+    client.run(QUERIES[0])
+    shard = scene.cluster.shards[1]
+    if engine == "mysql":
+        others = "SELECT id FROM information_schema.processlist WHERE db = database() AND id <> connection_id()"
+        for (other,) in shard.run(others):
+            shard.run(f"KILL {other}")
+    else:
+        shard.run(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+            "WHERE datname = current_database() AND state = 'idle in transaction'"
+        )
+    with pytest.raises(ERRORS, match="snapshot ended with its connection"):
+        client.run(QUERIES[0])
+
+
 def test_it_can_write_nothing(scene, engine):
     body = "BEGIN DELETE FROM orders; RETURN 1; END"
     rest = f"DETERMINISTIC {body}" if engine == "mysql" else f"LANGUAGE plpgsql AS '{body}'"

@@ -74,7 +74,7 @@ async fn rows_have_typed_cells_and_fill_structs_by_name() {
         grid: Vec<Vec<Option<i32>>>,
         missing: Option<String>,
     }
-    let (_server, urls) = Process::postgres(&["only"]);
+    let (_server, urls) = Process::postgres(&["typed"]);
     let sql = r#"SELECT 1.50 AS price, 'NaN'::float8 AS ratio, '\x00ff'::bytea AS raw, '{"a": true}'::jsonb AS document,
         '{{1,NULL}}'::int[] AS grid, NULL::text AS missing, 'glad' AS mood, timestamptz '2024-03-10 23:00+01' AS at"#;
     let page = broker(&urls).await.page(&Query::new(sql), &PageRequest::first(1)).await.unwrap();

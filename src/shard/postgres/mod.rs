@@ -51,6 +51,9 @@ const WATCH_CLIENT: &str = "SET LOCAL client_connection_check_interval = 100";
 const RUN: &str = "concat(pg_postmaster_start_time(), CASE WHEN current_setting('server_version_num')::int >= 150000 \
     THEN pg_stat_get_bgwriter_stat_reset_time()::text ELSE pg_backend_pid()::text END)";
 
+/// How an import fails once the exporter has gone, according to the version and to whether its file is left.
+const NO_SUCH_SNAPSHOT: [&str; 3] = ["22023", "42704", "55000"];
+
 /// The role's or the server's, which Riffle may only tighten.
 const OWN_TIMEOUT_MS: &str =
     "nullif(1000 * extract(epoch FROM current_setting('statement_timeout')::interval), 0)::int8";
@@ -109,7 +112,8 @@ impl Connection for Link {
         let timeout_ms = opening.timeout.as_millis().saturating_add(1000).min(i32::MAX as u128);
         let mut text = PREAMBLE.to_owned();
         self.tag = opening.tag.clone();
-        text.extend(opening.snapshot.as_ref().map(|id| format!("; SET TRANSACTION SNAPSHOT {}", escape_literal(id))));
+        let imported = opening.snapshot.clone();
+        text.extend(imported.as_ref().map(|it| format!("; SET TRANSACTION SNAPSHOT {}", escape_literal(&it.id))));
         if self.can_watch_client {
             text.extend(["; ", WATCH_CLIENT]);
         }
@@ -145,10 +149,20 @@ impl Connection for Link {
         );
         let client = self.client.clone();
         let stamp = async move {
-            let messages = client.simple_query(&text).await.map_err(failure)?;
+            let lost = || {
+                let message = "the transaction's snapshot ended with its connection; roll back";
+                ErrorKind::Execution.error(message).with_sqlstate(SNAPSHOT_LOST)
+            };
+            let explain = |error: Error| {
+                if imported.is_some() && NO_SUCH_SNAPSHOT.contains(&error.sqlstate()) { lost() } else { error }
+            };
+            let messages = client.simple_query(&text).await.map_err(failure).map_err(explain)?;
             let Some(SimpleQueryMessage::Row(row)) = messages.iter().nth_back(1) else {
                 fail!(Execution, "it did not describe its snapshot");
             };
+            if imported.is_some_and(|imported| row.get(1) != Some(&imported.transactions)) {
+                return Err(lost());
+            }
             if let Some(table) = row.get(5) {
                 let message = format!("{table} has been truncated or rewritten since the transaction's snapshot");
                 return Err(ErrorKind::Execution.error(message).with_sqlstate(SNAPSHOT_LOST));

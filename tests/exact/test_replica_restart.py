@@ -1,0 +1,38 @@
+"""After a crash, a standby takes connections while it is still replaying writes that it had shown before."""
+
+import time
+
+from harness import Postgres, Riffle, rows, wait_until
+from harness.postgres import Standby
+
+COUNT = "SELECT count(*) FROM orders"
+
+
+def test_a_standby_that_went_back_is_left_until_it_catches_up():
+    with Postgres() as primary:
+        east, west = (primary.create_database(name) for name in ("east", "west"))
+        for database in (east, west):
+            database.run("CREATE TABLE orders (id int PRIMARY KEY)")
+        with Standby(primary) as standby:
+            settings = {"riffle.replica.east": standby.url("east"), "riffle.query.maxReplicaLag": "1m"}
+            with Riffle.serve([f"east={east.url}", f"west={west.url}"], settings) as broker:
+                east.run("INSERT INTO orders VALUES (1)")
+                written_at = time.monotonic()
+
+                def is_proved_to_have_the_row():
+                    since_ms = (time.monotonic() - written_at) * 1000
+                    return 0 < broker.client.sql(COUNT).get("staleMs", 0) < since_ms
+
+                def restart(apply_delay):
+                    standby.kill()
+                    standby.settings = {**standby.settings, "recovery_min_apply_delay": apply_delay}
+                    standby.start()
+
+                wait_until(is_proved_to_have_the_row, "the standby to serve")
+                restart("1h")
+                assert standby.connect("east").execute(COUNT).fetchall() == [(0,)]
+                for _ in range(30):
+                    assert rows(broker.client.sql(COUNT)) == [[1]]
+                    time.sleep(0.1)
+                restart(0)
+                wait_until(is_proved_to_have_the_row, "the standby to serve again")
