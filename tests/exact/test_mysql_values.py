@@ -117,7 +117,6 @@ def test_the_greatest_int_is_an_int(client):
     assert schema["columnNativeTypes"] == ["int", "bigint"]
 
 
-@pytest.mark.parametrize("engine", ["mysql"])
 @pytest.mark.parametrize(
     "sql",
     ["SELECT total FROM orders ORDER BY id", "SELECT sum(total) FROM orders", "SELECT avg(total) * 3 FROM orders"],
