@@ -127,13 +127,18 @@ impl Session<'_> {
 
     pub async fn execute_prepared(&mut self, mut rest: ParseBuf<'_>) -> Result<()> {
         let (mut id, charset) = (rest, self.state.variables.charset("client"));
+        let is_mariadb = self.server.is_mariadb();
         let statement = self.statement(&mut rest)?;
         let (long_data, refusal) = (std::mem::take(&mut statement.long_data), statement.refusal.take());
         statement.cursor = None;
         refusal.map_or(Ok(()), Err)?;
         let wants_cursor = rest.checked_eat(5).ok_or_else(malformed)?[0] & READ_ONLY_CURSOR != 0;
-        let params =
+        let mut params =
             params::read(rest, statement.param_count, &mut statement.types, long_data.0).ok_or_else(malformed)?;
+        // MariaDB keeps a blob binary. MySQL gives it the type that its place in the statement implies.
+        if !is_mariadb {
+            params.iter_mut().filter(|param| matches!(param.value, Value::Bytes(_))).for_each(|blob| blob.cast = None);
+        }
         params.iter().try_for_each(|param| {
             if let Value::Text(text) | Value::Bytes(text) = &param.value { charset.check(text) } else { Ok(()) }
         })?;

@@ -84,7 +84,7 @@ impl Session<'_> {
                         _ => {
                             let cast =
                                 cast.as_ref().filter(|_| !matches!(value, Value::Text(_)) || !is_compared(before));
-                            edits.extend(cast.map(|ty| (lexeme.range.clone(), format!("CAST(? AS {ty})"))));
+                            edits.extend(cast.map(|ty| (lexeme.range.clone(), typed_placeholder(ty))));
                             value.clone()
                         }
                     };
@@ -196,6 +196,14 @@ fn is_beside_database_column(before: &[Lexeme], after: &[Lexeme]) -> bool {
 fn is_like(name: &str, pattern: &[u8]) -> bool {
     let pattern = glob::Pattern::escape(&String::from_utf8_lossy(pattern).replace('\\', ""));
     glob::Pattern::new(&pattern.replace('%', "*").replace('_', "?")).is_ok_and(|pattern| pattern.matches(name))
+}
+
+fn typed_placeholder(ty: &str) -> String {
+    match ty {
+        // A blob yields to a column's collation, as a literal does. A cast would overrule it.
+        "BINARY" => "CONCAT(?, x'')".to_owned(),
+        _ => format!("CAST(? AS {ty})"),
+    }
 }
 
 fn is_amount(before: &[Lexeme]) -> bool {

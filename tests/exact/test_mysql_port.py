@@ -173,6 +173,8 @@ def test_columns_have_the_shards_definitions_in_the_clients_character_set(fleet,
         ("SELECT id, tiny + ?, ?, ? FROM samples WHERE name <> ? ORDER BY id", [5, "é", None, "B"]),
         ("SELECT ?, ? * 2, ?", [7, 0.25, "x"]),
         ("SELECT upper(?)", [(BLOB, b"\x01a")]),
+        ("SELECT id FROM samples WHERE name = ? ORDER BY id", [(BLOB, b"\x01b")]),
+        ("SELECT id FROM samples WHERE raw = ? ORDER BY id", [(BLOB, b"\x02\x00\xff")]),
         (
             "SELECT id FROM samples WHERE exact + ? > 0.09 AND exact < ? ORDER BY id",
             [(DECIMAL, b"\x040.10"), (DECIMAL, b"\x0a-0.0000001")],
