@@ -192,7 +192,9 @@ def test_bad_bytes_cost_only_their_own_connection(broker):
     for _ in range(200):
         with socket.create_connection((HOST, broker.mysql_port), timeout=10) as peer, suppress(ConnectionError):
             peer.sendall(rng.choice([noise(), packet(1, b"\xff" * 32 + noise()), b"\xff\xff\xff\1"]))
-            peer.shutdown(socket.SHUT_WR)
+            # The broker may have hung up already.
+            with suppress(OSError):
+                peer.shutdown(socket.SHUT_WR)
             while peer.recv(1024):
                 pass
     for _ in range(60):
