@@ -80,7 +80,7 @@ def tags(cluster, tagged):
 
 @cases(MIXED)
 def test_a_computed_value_yields_to_a_column(tags, client, sql):
-    assert_exact_but_for_ties(tags, client, sql, ["1"])
+    assert_exact_but_for_ties(tags, client, sql, ["1"], spelling=Spelling(caseless=[0]))
 
 
 @cases(MIXED_WORDS)
