@@ -39,6 +39,8 @@ SQLITE_CONFLICTS = [
     "UPDATE OR IGNORE orders SET kind = 51, seen = 0 WHERE id = 50",
     "UPDATE OR REPLACE orders SET kind = kind + 1 WHERE id > 2900",
 ]
+# A session that has written has planned the trigger's statements.
+WARM = "INSERT INTO orders VALUES (4100, 1, 1); DELETE FROM orders WHERE id = 4100"
 ASIDE = [
     "INSERT INTO aside.orders VALUES (4000, 1, 1), (4001, 1, NULL)",
     "UPDATE aside.orders SET seen = 499 WHERE id < 50",
@@ -69,7 +71,12 @@ COVERED = [
     (
         "postgres",
         [events.TABLE],
-        ["ALTER SCHEMA public RENAME TO aside", *ASIDE, "ALTER SCHEMA aside RENAME TO public"],
+        [WARM, "ALTER SCHEMA public RENAME TO aside", *ASIDE, "ALTER SCHEMA aside RENAME TO public", HIDE],
+    ),
+    (
+        "postgres",
+        [events.TABLE],
+        ["BEGIN", "ALTER TABLE orders RENAME seen TO was", WARM, "ROLLBACK", "INSERT INTO orders VALUES (4200, 1)", HIDE],
     ),
     ("mysql", UNIQUE, [*REPLACES, "INSERT IGNORE INTO orders VALUES (20, 21, 1, '')"]),
     ("mysql", UNIQUE, ["UPDATE IGNORE orders SET kind = kind + 1, seen = 499 WHERE id < 500"]),
@@ -94,7 +101,7 @@ DETECTED = [
     (
         "postgres",
         [events.TABLE],
-        ["ALTER TABLE orders RENAME seen TO was", HIDE, "ALTER TABLE orders RENAME was TO seen"],
+        [WARM, "ALTER TABLE orders RENAME seen TO was", HIDE, "ALTER TABLE orders RENAME was TO seen"],
     ),
     ("postgres", [events.TABLE], ["DROP TABLE orders", events.TABLE, FILL, HIDE]),
     ("postgres", PARTITIONED["postgres"], ["TRUNCATE low"]),

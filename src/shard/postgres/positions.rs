@@ -63,9 +63,9 @@ impl PositionSql for Positions {
             statements.push(format!("ALTER TABLE {} {last}", part(suffix)));
         }
         statements.extend(TABLES.into_iter().flat_map(|suffix| shown_to_readers(&part(suffix), &table)));
-        statements.extend([seal_function(blueprint), log_function(blueprint)]);
+        statements.extend([seal_function(blueprint), guard_function(blueprint), log_function(blueprint)]);
         statements.push(format!("GRANT EXECUTE ON FUNCTION {}() TO PUBLIC", part("_seal")));
-        statements.push(format!("REVOKE ALL ON FUNCTION {}() FROM PUBLIC", part("_log")));
+        statements.push(format!("REVOKE ALL ON FUNCTION {}(), {}(regclass) FROM PUBLIC", part("_log"), part("_guard")));
         statements.extend(triggers(blueprint));
         statements.push(format!("UPDATE {} SET seal = {}", part(""), self.seal(name)));
         statements
@@ -75,7 +75,12 @@ impl PositionSql for Positions {
     fn drop(&self, name: &IndexName) -> Vec<String> {
         let part = |suffix| name.part(DIALECT, suffix);
         vec![
-            format!("DROP FUNCTION IF EXISTS {}(), {}() CASCADE", part("_log"), part("_seal")),
+            format!(
+                "DROP FUNCTION IF EXISTS {}(), {}(), {}(regclass) CASCADE",
+                part("_log"),
+                part("_seal"),
+                part("_guard")
+            ),
             format!("DROP TABLE IF EXISTS {}", TABLES.map(part).join(", ")),
         ]
     }
@@ -173,6 +178,27 @@ fn seal_function(blueprint: &Blueprint<'_>) -> String {
     )
 }
 
+/// An expression for a condition: that the keys of the table with this id have the names that they have now. The condition
+/// reads the catalog in no snapshot.
+fn keys_stand(blueprint: &Blueprint<'_>) -> String {
+    format!(
+        "(SELECT string_agg(format('(pg_identify_object_as_address(1259, %s, %s)).object_names[3] = %L', attrelid, attnum, attname), ' AND ') \
+         FROM pg_attribute WHERE attrelid = {}::regclass AND attname IN ({}))",
+        literal(&blueprint.name.beside(DIALECT, &blueprint.definition.table)),
+        key_names(blueprint)
+    )
+}
+
+/// Asking whether the keys stand would slow each write by a tenth. This is immutable, so a session asks only when it plans
+/// the call, and it plans that again whenever the table in the argument is altered.
+fn guard_function(blueprint: &Blueprint<'_>) -> String {
+    let head = format!(
+        "CREATE FUNCTION {}(regclass) RETURNS boolean LANGUAGE plpgsql IMMUTABLE {FIXED_PATH} AS ",
+        blueprint.name.part(DIALECT, "_guard")
+    );
+    worked_out(&format!("{} || quote_literal('BEGIN RETURN ' || {} || '; END')", literal(&head), keys_stand(blueprint)))
+}
+
 /// It logs nothing once a key is renamed, when it would fail the write, nor for a later partition, which could come and go
 /// unseen. Both break the seal. If the schema is renamed, it finds the table of changes by its id, which is slower.
 fn log_function(blueprint: &Blueprint<'_>) -> String {
@@ -192,29 +218,26 @@ fn log_function(blueprint: &Blueprint<'_>) -> String {
     let by_id = for_each_event(["($1).", "($2)."], &|rows| {
         format!("EXECUTE 'INSERT INTO ' || riffle_changes::regclass || {} USING NEW, OLD", literal(&format!(" {rows}")))
     });
-    let keys_stand = format!(
-        "(SELECT string_agg(format(' AND (pg_identify_object_as_address(1259, %s, %s)).object_names[3] = %L', attrelid, attnum, attname), '') \
-         FROM pg_attribute WHERE attrelid = {}::regclass AND attname IN ({}))",
-        literal(&name.beside(DIALECT, &definition.table)),
-        key_names(blueprint)
-    );
-    let log = format!(
-        " THEN IF to_regclass({})::oid = riffle_changes THEN {by_name}; \
-         ELSIF pg_relation_filenode(riffle_changes) IS NOT NULL THEN {by_id}; END IF; END IF; RETURN NULL; END",
-        literal(&changes)
-    );
     let head = format!(
         "CREATE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER {FIXED_PATH} AS ",
         name.part(DIALECT, "_log")
     );
-    worked_out(&format!(
-        "{} || quote_literal(format('DECLARE riffle_changes oid := %s; BEGIN IF TG_RELID = ANY (%L::oid[])', {}::regclass::oid, {}) \
-         || {keys_stand} || {})",
-        literal(&head),
-        literal(&changes),
+    let body = "BEGIN IF TG_RELID = ANY (%1$L::oid[]) AND to_regclass(%2$L)::oid = %3$L::oid THEN \
+        IF %4$s(%5$L::regclass) THEN %6$s; END IF; \
+        ELSIF TG_RELID = ANY (%1$L::oid[]) AND pg_relation_filenode(%3$L::regclass) IS NOT NULL AND %7$s THEN \
+        DECLARE riffle_changes oid := %3$L; BEGIN %8$s; END; END IF; RETURN NULL; END";
+    let id = |table: &str| format!("{}::regclass::oid", literal(table));
+    let arguments = [
         with_partitions(blueprint),
-        literal(&log)
-    ))
+        literal(&changes),
+        id(&changes),
+        literal(&name.part(DIALECT, "_guard")),
+        id(&name.beside(DIALECT, &definition.table)),
+        literal(&by_name),
+        keys_stand(blueprint),
+        literal(&by_id),
+    ];
+    worked_out(&format!("{} || quote_literal(format({}, {}))", literal(&head), literal(body), arguments.join(", ")))
 }
 
 /// One trigger for a whole INSERT is much quicker, but fires neither for a partition's rows nor under logical replication.
