@@ -14,7 +14,7 @@ use super::snapshot::Snapshot;
 use super::watch::Watch;
 use super::{Broker, Pace, Request, Running, Sink, Summary};
 use crate::error::fail;
-use crate::plan::{Audience, Inputs, Method, Selection, Span};
+use crate::plan::{Audience, Inputs, Method, Selection, Span, may_convert_dates};
 use crate::row::Row;
 use crate::shard::{ENDED_BY_ADMINISTRATOR, LOCK_NOT_AVAILABLE, Opening, SNAPSHOT_LOST};
 use crate::sql::{Dialect, Member, Type, Volatility};
@@ -68,6 +68,7 @@ impl Broker {
         let tables = schema.catalog().tables.values().filter(|_| request.route.snapshots.is_some());
         let opening = Opening {
             lock_wait: Some(request.lock_timeout.map_or(LOCK_WAIT, |own| own.min(LOCK_WAIT))),
+            converts_dates: inputs.dialect() == Dialect::MySql && may_convert_dates(&request.text, schema.catalog()),
             freeze_clock: plan.volatility == Volatility::Clock,
             single_use: schema.catalog().functions.values().any(|function| function.user_defined)
                 && plan.volatility == Volatility::ShardLocal,

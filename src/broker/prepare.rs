@@ -11,7 +11,7 @@ use super::{Broker, Digest, Pace, Request, digest, mistake};
 use crate::plan::{self, Attempt, Inputs, Plan, SHARD_COLUMN};
 use crate::row::{Cell, Value};
 use crate::shard::{Opening, Session};
-use crate::sql::{Bound, Description, Dialect, Names, Type, array_literal};
+use crate::sql::{Bound, Description, Dialect, Names, Statement, Type, array_literal};
 use crate::{ErrorKind, Result};
 
 /// The parser's tree, Riffle's own and its copies.
@@ -181,7 +181,7 @@ pub(super) async fn describe_as_written(
         text.may_name_a_shard() && !real_columns.any(|column| column.name.eq_ignore_ascii_case(SHARD_COLUMN));
     let (statement, used) = (inputs.as_written(&text.body_for(&inputs.members.home, names_shard)?), text.body_params());
     let declared = used.iter().map(|index| request.declared_types.get(*index).copied().unwrap_or(0)).collect();
-    let described = session.describe(statement.clone(), declared).await;
+    let described = session.describe(Statement { is_as_written: true, ..statement.clone() }, declared).await;
     let Description { mut columns, params } =
         described.map_err(|error| mistake::refused(error, request, &statement.text))?;
     for (table, real) in &inputs.members.home.tables {

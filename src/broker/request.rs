@@ -16,6 +16,7 @@ use crate::page::token::QueryId;
 use crate::plan::{Joining, Text, Window};
 use crate::row::{Value, json};
 use crate::settings::{keys, parse_duration, parse_flag};
+use crate::shard::Tag;
 use crate::sql::{Bound, Dialect};
 use crate::store::ResultId;
 use crate::{ErrorKind, Result, Strategy};
@@ -60,7 +61,7 @@ pub(crate) struct Request {
     /// Set if the options ask for a stored result, to the page size that they give or else 0.
     pub cursor_rows: Option<u64>,
     /// Says on the shards whose statements these are.
-    pub(super) tag: Arc<str>,
+    pub(super) tag: Tag,
     pub(super) lock_timeout: Option<Duration>,
     pub running: Arc<Running>,
     pub memory: Arc<Reservation>,
@@ -163,7 +164,7 @@ impl Broker {
             avoids_positions: false.into(),
         });
         Ok(Request {
-            tag: tag(dialect, &running, &text.comments).into(),
+            tag: tag(&running, &text.comments),
             window: Window { limit: window.limit.or(query.default_limit), ..window },
             route,
             session: if dialect == Dialect::Pinot { options.foreign()? } else { query.session.clone() },
@@ -282,16 +283,18 @@ impl Options<'_> {
     }
 }
 
-/// A comment to put before each statement. Nothing in it can end it, or be a hint.
-fn tag(dialect: Dialect, running: &Running, comments: &str) -> String {
-    // MySQL keeps statements prepared by their text.
-    let id = (dialect == Dialect::Postgres).then(|| running.id.to_string());
-    let fields = [("request", &id), ("user", &running.user), ("application", &running.application)];
+fn tag(running: &Running, comments: &str) -> Tag {
+    let fields = [("user", &running.user), ("application", &running.application)];
     let fields: String =
         fields.iter().filter_map(|(name, value)| Some(format!(" {name}={}", value.as_ref()?))).collect();
     let harmless = |char: char| if char.is_control() || char == '*' { ' ' } else { char };
-    let text = format!("riffle{fields} {}", comments.replace("/*", "").replace("*/", "").replace("--", ""));
-    format!("/* {} */ ", text.chars().take(MOST_TAG_CHARS).map(harmless).collect::<String>().trim())
+    let text = format!("{fields} {}", comments.replace("/*", "").replace("*/", "").replace("--", ""));
+    // Nothing in it can end the comment, or be a hint.
+    let text: String = text.chars().take(MOST_TAG_CHARS).map(harmless).collect();
+    Tag {
+        own: format!("/* riffle request={}{} */ ", running.id, text.trim_end()).into(),
+        shared: format!("/* riffle{} */ ", text.trim_end()).into(),
+    }
 }
 
 fn bound(dialect: Dialect, param: &Param) -> Result<Bound> {

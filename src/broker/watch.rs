@@ -111,7 +111,8 @@ impl Schema {
 
     /// For one that reads rows.
     pub fn locking(&self, server: usize, watch: &Watch, opening: Opening) -> Opening {
-        Opening { locked: watch.locked.clone(), ..self.watching(server, watch, opening) }
+        let definitions = Some(watch.fingerprint.clone());
+        Opening { locked: watch.locked.clone(), definitions, ..self.watching(server, watch, opening) }
     }
 
     /// `watches` are parallel to the snapshot's sessions.

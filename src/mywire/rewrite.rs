@@ -97,7 +97,14 @@ impl Session<'_> {
                     counts = true;
                     edits.push((lexeme.range.clone(), String::new()));
                 }
-                Token::Word(_) if before.last().is_none_or(|last| last.token != Token::Period) => {
+                Token::Word(_) if let Some(end) = end_of_text_type(before, &lexemes[at..]) => {
+                    let charset = self.state.variables.cast_charset()?;
+                    edits.extend(charset.map(|charset| (end..end, format!(" CHARACTER SET {}", charset.name()))));
+                }
+                Token::Word(word) if before.last().is_none_or(|last| last.token != Token::Period) => {
+                    if lexemes.get(at + 1).is_some_and(|next| next.token == Token::LParen) {
+                        self.state.variables.check_call(&word.value)?;
+                    }
                     let mut rest = words.with(&lexemes[at..]);
                     if let Some(value) = self.own_value(&mut rest, reflects)? {
                         edits.push((lexeme.range.start..lexemes[lexemes.len() - rest.rest.len() - 1].range.end, value));
@@ -172,6 +179,24 @@ impl Session<'_> {
             Some(text) => format!("({})", literal(text)),
         }))
     }
+}
+
+/// Where the type of a CAST or a CONVERT ends, if it is text of the connection's character set.
+fn end_of_text_type(before: &[Lexeme], rest: &[Lexeme]) -> Option<usize> {
+    let end = match rest {
+        [word, ..] if !["char", "character", "varchar"].iter().any(|name| word.is(name)) => return None,
+        [last, close, ..] if close.token == Token::RParen => last.range.end,
+        [_, open, _, last, close, ..] if open.token == Token::LParen && close.token == Token::RParen => last.range.end,
+        _ => return None,
+    };
+    // CHAR is a function too.
+    let mut depth = 0;
+    let opening = before.iter().rposition(|lexeme| {
+        depth += i32::from(lexeme.token == Token::RParen) - i32::from(lexeme.token == Token::LParen);
+        depth < 0
+    })?;
+    let (function, last) = (before[..opening].last()?, before.last()?);
+    (function.is("cast") && last.is("as") || function.is("convert") && last.token == Token::Comma).then_some(end)
 }
 
 fn is_name(lexeme: &Lexeme, name: &str) -> bool {

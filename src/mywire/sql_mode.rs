@@ -6,7 +6,7 @@ use crate::error::fail;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Effect {
-    /// It is about writes, or is one of the checks that the shards' sessions must do without.
+    /// It is about writes.
     None,
     OnShards,
     /// It changes how SQL is read, so Riffle and the shards would not agree.
@@ -20,7 +20,7 @@ const MODES: [(&str, Effect); 34] = [
     ("ANSI_QUOTES", Effect::Refused),
     ("IGNORE_SPACE", Effect::OnShards),
     ("IGNORE_BAD_TABLE_OPTIONS", Effect::None),
-    ("ONLY_FULL_GROUP_BY", Effect::None),
+    ("ONLY_FULL_GROUP_BY", Effect::OnShards),
     ("NO_UNSIGNED_SUBTRACTION", Effect::OnShards),
     ("NO_DIR_IN_CREATE", Effect::None),
     ("POSTGRESQL", Effect::Refused),
@@ -36,8 +36,8 @@ const MODES: [(&str, Effect); 34] = [
     ("NO_BACKSLASH_ESCAPES", Effect::Refused),
     ("STRICT_TRANS_TABLES", Effect::None),
     ("STRICT_ALL_TABLES", Effect::None),
-    ("NO_ZERO_IN_DATE", Effect::None),
-    ("NO_ZERO_DATE", Effect::None),
+    ("NO_ZERO_IN_DATE", Effect::OnShards),
+    ("NO_ZERO_DATE", Effect::OnShards),
     ("ALLOW_INVALID_DATES", Effect::OnShards),
     ("ERROR_FOR_DIVISION_BY_ZERO", Effect::None),
     ("TRADITIONAL", Effect::None),
@@ -50,6 +50,8 @@ const MODES: [(&str, Effect); 34] = [
     ("TIME_ROUND_FRACTIONAL", Effect::OnShards),
     ("TIME_TRUNCATE_FRACTIONAL", Effect::OnShards),
 ];
+
+const TRADITIONAL: &str = "STRICT_TRANS_TABLES,STRICT_ALL_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION";
 
 /// The modes as MySQL would show them, or why they cannot be set.
 pub(super) fn checked(modes: &str) -> Result<String> {
@@ -73,7 +75,8 @@ pub(super) fn on_shards(modes: &str) -> String {
 }
 
 fn only(modes: &str, is_kept: impl Fn(Effect) -> bool) -> String {
-    let is_given = |name: &str| modes.split(',').any(|mode| mode.eq_ignore_ascii_case(name));
+    let is_in = |modes: &str, name: &str| modes.split(',').any(|mode| mode.eq_ignore_ascii_case(name));
+    let is_given = |name: &str| is_in(modes, name) || (is_in(modes, "TRADITIONAL") && is_in(TRADITIONAL, name));
     let kept = MODES.iter().filter(|(name, effect)| is_kept(*effect) && is_given(name));
     kept.map(|(name, _)| *name).collect::<Vec<_>>().join(",")
 }

@@ -117,9 +117,36 @@ impl<'a> Variables<'a> {
         Isolation::named(self.text("transaction_isolation")).unwrap_or_default()
     }
 
-    /// `which` is `client` or `results`. Results that are not to be converted are as the shards sent them.
+    /// `which` is `client`, `connection` or `results`. Results that are not to be converted are as the shards sent them.
     pub fn charset(&self, which: &str) -> Charset {
         Charset::named(self.text(&format!("character_set_{which}"))).unwrap_or(Charset::Utf8mb4)
+    }
+
+    /// The character set of the text that a cast makes, unless it is that of the shards' sessions.
+    pub fn cast_charset(&self) -> Result<Option<Charset>> {
+        let (charset, collation) = (self.charset("connection"), self.text("collation_connection"));
+        let rules = |collation| str::split_once(collation, '_').map(|(_, rules)| rules);
+        if charset != Charset::Utf8mb4 && rules(collation) != rules(self.server.default_collation(charset)) {
+            fail!(
+                Unsupported,
+                "Riffle cannot cast to text of {collation}; name a character set, or connect with utf8mb4"
+            );
+        }
+        Ok(Some(charset).filter(|charset| *charset != Charset::Utf8mb4))
+    }
+
+    /// Refuses a call that would show that the shards' sessions have another character set.
+    pub fn check_call(&self, function: &str) -> Result<()> {
+        let charset = self.charset("connection");
+        let is_among = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(function));
+        let has_foreign_names =
+            !matches!(self.text("lc_time_names"), "" | "en_US") && charset.most_bytes_per_char() == 1;
+        if charset != Charset::Utf8mb4 && is_among(&["charset", "collation", "weight_string"])
+            || has_foreign_names && is_among(&["date_format", "dayname", "from_unixtime", "monthname"])
+        {
+            fail!(Unsupported, "{function}() would not give what it does in {}; connect with utf8mb4", charset.name());
+        }
+        Ok(())
     }
 
     /// The id that marks a column of text.
@@ -133,10 +160,12 @@ impl<'a> Variables<'a> {
     pub fn query(&self, sql: &str) -> Query {
         let collation = Charset::on_shards(self.text("collation_connection")).ok();
         let modes = sql_mode::on_shards(self.text("sql_mode"));
+        // Over HTTP, groups are not checked, whatever the server's mode is.
+        let is_servers = modes == sql_mode::on_shards(&self.server.sql_mode);
         let zone = Some(self.text("time_zone")).filter(|zone| *zone != UTC && zone.starts_with(['+', '-']));
         let changed = [
             ("collation_connection", collation.filter(|own| *own != self.server.collation)),
-            ("sql_mode", Some(modes).filter(|own| *own != sql_mode::on_shards(&self.server.sql_mode))),
+            ("sql_mode", (!is_servers || modes.contains("ONLY_FULL_GROUP_BY")).then_some(modes)),
             ("time_zone", zone.map(str::to_owned)),
         ];
         let given = FOR_SHARDS.map(|name| (name, self.values.get(name).cloned().flatten()));

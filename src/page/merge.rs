@@ -11,6 +11,9 @@ use super::{Cut, Order, Source, Start, rank};
 use crate::Result;
 use crate::row::{Batch, BatchStream, Row, Value};
 
+/// With few different limits, pages share their statements' plans.
+const LIMIT_STEP: u64 = 16;
+
 pub(crate) struct Merge<'s> {
     source: &'s dyn Source,
     lanes: Vec<Lane>,
@@ -56,7 +59,12 @@ impl<'s> Merge<'s> {
             // A shard seldom fills both its reach and the whole page. When one does, it is asked again.
             let limit = wanted.map(|rows| {
                 let most = start.skip.saturating_add(rows);
-                if reach >= start.skip { most } else { reach.max(rows).saturating_add(rows / 4).min(most) }
+                let likely = reach.max(rows).saturating_add(rows / 4);
+                if reach >= start.skip {
+                    most
+                } else {
+                    likely.div_ceil(LIMIT_STEP).saturating_mul(LIMIT_STEP).min(most)
+                }
             });
             let stream = (wanted != Some(0)).then(|| source.rows(shard, from.as_ref(), limit));
             Lane { stream, allowance: limit, batch: Batch::default(), nths: Vec::new(), next: 0, end: from }

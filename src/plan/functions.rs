@@ -6,10 +6,37 @@ use super::facts::Facts;
 use super::text::Text;
 use crate::Result;
 use crate::error::fail;
-use crate::sql::{Function, Hook, Volatility};
+use crate::sql::{Catalog, Function, Hook, TableKind, Volatility};
 
 /// Operators that SQL applies without their being written, as IN, LIKE and ORDER BY do.
 const IMPLIED_OPERATORS: [&str; 10] = ["=", "<>", "<", "<=", ">", ">=", "~~", "!~~", "~~*", "!~~*"];
+
+/// The MySQL functions that are known to give the same for a zero date in every mode.
+const BLIND_TO_ZERO_DATES: [&str; 16] = [
+    "abs",
+    "avg",
+    "char_length",
+    "concat",
+    "concat_ws",
+    "count",
+    "dense_rank",
+    "length",
+    "lower",
+    "max",
+    "min",
+    "rank",
+    "row_number",
+    "sum",
+    "trim",
+    "upper",
+];
+
+/// Whether a query works out a value that MySQL's modes against zero dates could make NULL.
+pub fn may_convert_dates(text: &Text, catalog: &Catalog) -> bool {
+    catalog.functions.keys().any(|name| !BLIND_TO_ZERO_DATES.contains(&name.as_str()))
+        || ["case", "cast", "convert", "extract", "interval"].iter().any(|word| text.has_word(word))
+        || catalog.tables.values().any(|table| matches!(table.kind, TableKind::View(_)))
+}
 
 impl Facts<'_> {
     /// Those whose answer may differ from shard to shard.

@@ -50,6 +50,7 @@ mod tests;
 pub(crate) use bind::{names, wide_names};
 pub(crate) use engine::{Form, of as engine_of};
 pub(crate) use facts::{Facts, Joining};
+pub(crate) use functions::may_convert_dates;
 pub(crate) use layout::{Layout, Numbered, Place};
 pub(crate) use pipeline::plan;
 pub(crate) use planned::{Attempt, Method, Plan};

@@ -48,6 +48,7 @@ keys! {
         PURE_FUNCTION "riffle.function.*.pure", Flag, "", "This user-defined function reads no sharded table, and its result depends only on its arguments.";
         POOL_SIZE "riffle.pool.size", Count, "16", "The most connections to each server or replica, for each login, that read rows. Long queries get half, and REPEATABLE READ transactions a quarter. Three more order keys and check the server's health.";
         IDLE_TIMEOUT "riffle.pool.idleTimeout", Duration, "1m", "A connection that has not been used for this long is closed.";
+        PREPARED_STATEMENTS "riffle.pool.preparedStatements", Whole, "64", "The most statements that a connection to PostgreSQL keeps prepared. None are behind a pooler.";
         REPLICA "riffle.replica.*", Url, "", "The URLs of this shard's replicas, separated by commas.";
         MAX_REPLICA_LAG "riffle.query.maxReplicaLag", Span, "10s", "A replica serves while it provably lags by less than this. 0 asks for the primary.";
         CONNECT_TIMEOUT "riffle.pool.connectTimeout", Duration, "5s", "How long a shard may take to accept a connection, or a link may be silent while its server is not working.";

@@ -48,6 +48,11 @@ pub(crate) const ENDED_BY_ADMINISTRATOR: &str = "57P01";
 /// The snapshot cannot go on, and a new one may: a standby's conflict with recovery, or MySQL's changed definition.
 pub(crate) const SNAPSHOT_LOST: &str = "40001";
 
+fn snapshot_ended() -> crate::Error {
+    let message = "the transaction's snapshot ended with its connection; roll back";
+    crate::ErrorKind::Execution.error(message).with_sqlstate(SNAPSHOT_LOST)
+}
+
 /// How a session begins.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Opening {
@@ -59,14 +64,17 @@ pub(crate) struct Opening {
     pub home: Option<String>,
     /// Names whose definitions the stamp should cover.
     pub watched: Option<Arc<Names>>,
+    /// The fingerprint that the statements' tables have, or else their rows are not used.
+    pub definitions: Option<String>,
     /// Tables to hold against rewrites, from before the snapshot.
     pub locked: Arc<[Name]>,
     /// A statement waits only this long for a table's lock, and then fails with `LOCK_NOT_AVAILABLE`.
     pub lock_wait: Option<Duration>,
-    /// A comment to put before each statement that reads rows.
-    pub tag: Arc<str>,
+    pub tag: Tag,
     /// Tables that the session will fill. MySQL cannot create them once its snapshot has begun.
     pub stages: Vec<Stage>,
+    /// MySQL's modes against zero dates may change the query's values.
+    pub converts_dates: bool,
     /// Every statement must see the same time.
     pub freeze_clock: bool,
     /// The query may leave state that a rollback does not undo.
@@ -75,6 +83,14 @@ pub(crate) struct Opening {
     pub snapshot: Option<Arc<Exported>>,
     /// With one, the query's tables, which must not have been rewritten since. Not all of them can be `locked`.
     pub table_names: Arc<[String]>,
+}
+
+/// A comment to put before each statement that reads rows.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tag {
+    pub own: Arc<str>,
+    /// Without the request's id, for a statement that may be kept prepared by its text.
+    pub shared: Arc<str>,
 }
 
 /// What a snapshot shows of the shard.

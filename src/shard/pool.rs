@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::health::{Health, Prober};
-use super::{Connection, Engine, Lifetime, Position};
+use super::{Connection, Engine, Lifetime, Position, snapshot_ended};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) type Lease = managed::Object<Manager>;
@@ -150,9 +150,8 @@ impl managed::Manager for Manager {
     type Error = Error;
 
     async fn create(&self) -> Result<Self::Type> {
-        let lost = || ErrorKind::Execution.error("the transaction's snapshot ended with its connection; roll back");
         match &self.only {
-            Some(only) => only.lock().take().ok_or_else(lost),
+            Some(only) => only.lock().take().ok_or_else(snapshot_ended),
             None => self.connect().await,
         }
     }

@@ -85,8 +85,22 @@ pub(crate) struct Statement {
     /// MySQL's driver may keep it prepared. When MariaDB 10.11 runs a statement again, it can lose track of a subquery's
     /// columns, or forget that an index covers it and sort the whole table.
     pub is_reusable: bool,
+    pub plan: Plan,
+    /// It is the user's own query, and not one that Riffle made of it.
+    pub is_as_written: bool,
     /// Its columns are wanted as they are when it runs. On MySQL, a parameter has no type until then.
     pub reports_columns: bool,
+}
+
+/// Whether PostgreSQL may keep a statement's plan for the next time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Plan {
+    #[default]
+    Fresh,
+    /// While its tables' definitions stand. No value in it may decide the best plan, or depend on when it is parsed.
+    KeptWithTables,
+    /// It reads only the catalog.
+    Kept,
 }
 
 /// Only every `stride`-th row is wanted, and `count` of those. Stepping over a row is cheaper than numbering it.

@@ -56,6 +56,26 @@ SESSIONS = {
         "SET sql_mode = CONCAT(@@sql_mode, ',pipes_as_concat')",
         "SELECT name || id, @@sql_mode FROM samples ORDER BY id",
     ],
+    "zero dates": [
+        "SET sql_mode = 'NO_ZERO_IN_DATE,NO_ZERO_DATE'",
+        "SELECT id, str_to_date('2024-03', '%Y-%m'), date(concat(day)), coalesce(day, made) FROM samples ORDER BY id",
+        "SELECT date(concat(day)), count(*) FROM samples GROUP BY 1 ORDER BY 1",
+        "SELECT day, count(*), max(lower(name)) FROM samples GROUP BY 1 ORDER BY 1",
+        "SELECT id, day FROM samples ORDER BY day, id LIMIT 2, 1",
+    ],
+    "traditional": ["SET sql_mode = 'TRADITIONAL'", "SELECT id, date(concat(day)) FROM samples ORDER BY id"],
+    "full groups": [
+        "SET sql_mode = 'ONLY_FULL_GROUP_BY'",
+        "SELECT size, name FROM samples GROUP BY size",
+        "SELECT size, count(*), avg(tiny) FROM samples GROUP BY size ORDER BY size",
+        "SET sql_mode = ''",
+        "SELECT tiny, tiny + id - id FROM samples WHERE id < 4 GROUP BY tiny ORDER BY tiny",
+    ],
+    "latin1": [
+        "SET NAMES latin1",
+        "SELECT length(CAST(name AS CHAR)), hex(CONVERT(name, CHAR(1))), concat('a', char(66)) FROM samples ORDER BY id",
+    ],
+    "utf8mb3": ["SET NAMES utf8", "SELECT hex(CAST(name AS char)) FROM samples ORDER BY CAST(name AS char), id"],
     "collation": [
         "SET NAMES utf8mb4 COLLATE utf8mb4_bin",
         "SELECT id, 'a' = 'A', @@collation_connection FROM samples ORDER BY IF(id % 2, 'a', 'B'), id",
@@ -246,6 +266,20 @@ def test_a_session_behaves_as_on_one_database(fleet, sides, name):
 )
 def test_what_cannot_be_honoured_is_refused(sides, sql, number):
     assert sides.riffle.outcome(sql) == number
+
+
+@pytest.mark.parametrize(
+    ("setting", "sql"),
+    [
+        ("NAMES latin1", "SELECT charset('a')"),
+        ("NAMES latin1, lc_time_names = 'de_DE'", "SELECT length(monthname(day)) FROM samples"),
+        ("NAMES utf8 COLLATE utf8_bin", "SELECT CAST(name AS CHAR) FROM samples"),
+        ("sql_mode = 'NO_ZERO_DATE'", "SELECT year(min(day)) FROM samples"),
+    ],
+)
+def test_what_the_shards_would_work_out_otherwise_is_refused(sides, setting, sql):
+    sides.riffle.run(f"SET {setting}")
+    assert sides.riffle.outcome(sql) == 1235
 
 
 def test_no_name_of_a_database_upsets_the_rewriting(sides):

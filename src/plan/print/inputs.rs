@@ -75,6 +75,18 @@ impl Inputs {
         self.statement_on(&self.members.home, template)
     }
 
+    /// Whether it has no parameter, whose value may decide the best plan, and no string. PostgreSQL reads a string when
+    /// it parses, as the enum label or the day that it then names.
+    pub(super) fn is_plain(&self, template: &Sql) -> bool {
+        let has_no_string = |text: &str| !text.contains(['\'', '$']);
+        template.pieces().iter().all(|piece| match piece {
+            Piece::Text(text) => has_no_string(text),
+            Piece::Literal(slot) => has_no_string(&self.literals[*slot]),
+            Piece::Table(_) | Piece::Shard | Piece::Total => true,
+            Piece::Param(_) | Piece::Value(_) | Piece::Scalar(_) | Piece::Rows(_) | Piece::TypeOf { .. } => false,
+        })
+    }
+
     /// Fills in what differs from one shard to the next.
     pub(super) fn on(&self, member: &Member, template: &Sql) -> Sql {
         template.filled(|piece| self.own_text(member, piece).map(|text| Piece::Text(text).into()))

@@ -12,7 +12,7 @@ use crate::plan::engine::{Engine, Form};
 use crate::plan::template::{Piece, Sql, sql};
 use crate::plan::tree::{Paged, SortKey};
 use crate::row::{Compare, KeyOrder, Kind, Value};
-use crate::sql::{Access, Member, Sorting, Statement, Type, Volatility};
+use crate::sql::{Access, Member, Plan, Sorting, Statement, Type, Volatility};
 
 /// Enough rows for the shard to weigh an index against a sort as it would for a page.
 const TYPICAL_ROWS: u64 = 100;
@@ -189,13 +189,16 @@ impl<'a> Reading<'a> {
 
     pub fn rows(&self, from: Option<Gap<'_>>, limit: Option<u64>, offset: u64) -> Statement {
         let skipped = from.and_then(|gap| gap.ties).unwrap_or(0) + offset;
+        let is_plain = self.rows.access == Access::Index && self.inputs.is_plain(&self.rows.template());
+        let plan = if is_plain && limit.is_some() && skipped == 0 { Plan::KeptWithTables } else { Plan::Fresh };
         if self.is_united() {
-            return self.statement(&self.united(&self.columns, &self.ordered.from, from, limit, skipped));
+            let united = self.united(&self.columns, &self.ordered.from, from, limit, skipped);
+            return Statement { plan, ..self.statement(&united) };
         }
         let template =
             self.ordered_select(select_list(&self.columns), &self.ordered.from, &self.after(from), limit, skipped);
         let statement = self.statement(&template);
-        Statement { is_reusable: statement.text.matches("SELECT").count() == 1, ..statement }
+        Statement { is_reusable: statement.text.matches("SELECT").count() == 1, plan, ..statement }
     }
 
     /// A short read of keys, whose plan shows whether an index gives their order.

@@ -16,7 +16,7 @@ use super::{Audience, Gap, Inputs, Reading, Rows, Span, column, column_list, ord
 use crate::plan::template::{Sql, sql};
 use crate::plan::tree::SortKey;
 use crate::row::{Batch, Value};
-use crate::sql::{Access, IndexDefinition, IndexName, Statement, Type, Volatility};
+use crate::sql::{Access, Bound, IndexDefinition, IndexName, Plan, Statement, Type, Volatility};
 
 /// A mark's id is its block's times this, plus its slot.
 const SLOTS: i64 = 1 << 16;
@@ -125,7 +125,7 @@ impl<'a> Tally<'a> {
     /// Gives the stored seal, `seal`, `may_read`, the folds, the folded total, and the sum and number of the changes.
     /// Naming the table makes the shard check the role's rights, and hold off any change to its definition.
     pub fn status(&self, seal: &str, may_read: &str) -> Statement {
-        self.inputs.statement(&sql!(
+        let statement = self.inputs.statement(&sql!(
             "SELECT seal, {}, {}, folds, total, riffle_sum, riffle_count, (SELECT 1 FROM {} WHERE 1 = 0) FROM {}, \
              (SELECT {} AS riffle_sum, count(*) AS riffle_count FROM {}) riffle_changes",
             seal,
@@ -134,14 +134,15 @@ impl<'a> Tally<'a> {
             self.part(""),
             self.whole(sql!("sum(riffle_delta)")),
             self.part("_changes")
-        ))
+        ));
+        Statement { plan: Plan::KeptWithTables, ..statement }
     }
 
     /// The first and the last block that end within the span.
     pub fn edges(&self) -> Statement {
         let edge =
             |which| sql!("(SELECT {}(riffle_before) {})", which, self.rows.ordered.rest(&self.aliased("_blocks"), &[]));
-        self.blocks_where(sql!("riffle_before IN ({}, {})", edge("min"), edge("max")))
+        self.kept(self.blocks_where(sql!("riffle_before IN ({}, {})", edge("min"), edge("max"))))
     }
 
     pub fn all_blocks(&self) -> Statement {
@@ -168,7 +169,8 @@ impl<'a> Tally<'a> {
     }
 
     pub fn marks_within(&self, range: &RangeInclusive<i64>) -> Statement {
-        let [low, high] = [range.start(), range.end()].map(i64::to_string);
+        let [low, high] =
+            [range.start(), range.end()].map(|rank| self.whole(Sql::value(Bound::Value(Value::Int(*rank)))));
         let blocks = sql!(
             "FROM {} WHERE riffle_before + riffle_rows >= {} AND riffle_before <= {}",
             self.part("_blocks"),
@@ -177,7 +179,11 @@ impl<'a> Tally<'a> {
         );
         let chosen = self.inputs.engine.among_rows(sql!("riffle_block"), sql!("SELECT riffle_block {}", blocks));
         let folded = sql!("(SELECT min(riffle_before) {}) + sum(riffle_rows) OVER riffle_run", blocks);
-        self.summed(self.marks_where(chosen), folded, sql!(" AND riffle_folded BETWEEN {} AND {}", low, high))
+        self.kept(self.summed(
+            self.marks_where(chosen),
+            folded,
+            sql!(" AND riffle_folded BETWEEN {} AND {}", low, high),
+        ))
     }
 
     /// Their `folded` leaves out the other blocks' rows.
@@ -195,6 +201,11 @@ impl<'a> Tally<'a> {
             self.rows.ordered.from
         );
         self.summed(rows, sql!("sum(riffle_rows) OVER riffle_run"), Sql::default())
+    }
+
+    fn kept(&self, statement: Statement) -> Statement {
+        let is_plain = self.rows.ordered.filter.iter().all(|filter| self.inputs.is_plain(filter));
+        Statement { plan: if is_plain { Plan::KeptWithTables } else { Plan::Fresh }, ..statement }
     }
 
     fn blocks_where(&self, chosen: Sql) -> Statement {

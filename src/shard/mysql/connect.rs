@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use mysql_async::{ClientIdentity, Conn, DriverError, Opts, OptsBuilder, SslOpts};
 
+use super::modes::Modes;
 use super::{Link, failure};
 use crate::error::fail;
 use crate::row::Batch;
@@ -13,22 +14,6 @@ use crate::settings::keys;
 use crate::shard::{Connection, Engine, Login, Writer, address};
 use crate::tls;
 use crate::{ErrorKind, Result, Settings};
-
-/// Modes that change how SQL is read, or that would refuse to stage a value which a shard already holds.
-const UNWANTED_MODES: [&str; 12] = [
-    "ANSI",
-    "ANSI_QUOTES",
-    "NO_BACKSLASH_ESCAPES",
-    "ONLY_FULL_GROUP_BY",
-    "NO_ZERO_DATE",
-    "NO_ZERO_IN_DATE",
-    "ORACLE",
-    "STRICT_ALL_TABLES",
-    "STRICT_TRANS_TABLES",
-    "TRADITIONAL",
-    "EMPTY_STRING_IS_NULL",
-    "HIGH_NOT_PRECEDENCE",
-];
 
 /// A merge can leave one shard's rows unread for long. Sorting compares only the first `max_sort_length` bytes.
 const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ;
@@ -206,6 +191,8 @@ impl MySql {
             conn,
             opts,
             is_mariadb: false,
+            servers_modes: String::new(),
+            modes: Modes::default(),
             own_timeout: None,
             tag: Arc::default(),
             undo: String::new(),
@@ -217,12 +204,11 @@ impl MySql {
         let found = link.script(SESSION.to_owned()).await?.pop().unwrap_or_default();
         let Some(row) = found.rows().next() else { fail!(Unavailable, "it did not give its version") };
         link.is_mariadb = row.string(1).contains("MariaDB");
-        let modes = row.string(0);
-        let modes: Vec<&str> = modes.split(',').filter(|mode| !UNWANTED_MODES.contains(mode)).collect();
+        link.servers_modes = row.string(0);
+        let modes = Modes::of(&link.servers_modes, false).list;
         let limit_ms = if link.is_mariadb { "CEIL(1000 * @@max_statement_time)" } else { "@@max_execution_time" };
-        let found = link
-            .script(format!("SET NAMES utf8mb4, sql_mode = '{}'; SELECT CAST({limit_ms} AS CHAR)", modes.join(",")))
-            .await?;
+        let found =
+            link.script(format!("SET NAMES utf8mb4, sql_mode = '{modes}'; SELECT CAST({limit_ms} AS CHAR)")).await?;
         let limit_ms = found.iter().flat_map(Batch::rows).find_map(|row| row.get(0).integer()).filter(|ms| *ms > 0);
         link.own_timeout = limit_ms.map(|ms| Duration::from_millis(ms.unsigned_abs()));
         Ok(link)

@@ -3,6 +3,7 @@
 mod catalog;
 mod connect;
 mod members;
+mod modes;
 mod position;
 mod positions;
 mod stage;
@@ -20,6 +21,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Opts, Params, Row, Value};
 pub(super) use positions::Positions;
 
+use self::modes::Modes;
 use super::{
     Connection, ENDED_BY_ADMINISTRATOR, Greeting, LOCK_NOT_AVAILABLE, Opening, Outlet, Position, SNAPSHOT_LOST, Stamp,
 };
@@ -31,6 +33,9 @@ struct Link {
     conn: Conn,
     opts: Opts,
     is_mariadb: bool,
+    /// The `sql_mode` that a new connection has.
+    servers_modes: String,
+    modes: Modes,
     /// The account's or the server's limit on a statement, which Riffle may only tighten.
     own_timeout: Option<Duration>,
     tag: Arc<str>,
@@ -52,6 +57,7 @@ impl Link {
 
     /// Does not keep the statement prepared.
     async fn run_once(&mut self, statement: &Statement) -> Result<(Vec<Type>, Batch)> {
+        self.modes.check(statement)?;
         let prepared = self.conn.prep(statement.text.as_str()).await.map_err(failure)?;
         let read = async {
             let result = self.conn.exec_iter(&prepared, params(statement)).await?;
@@ -78,6 +84,24 @@ impl Link {
             outlet.send(&mut batch).await;
         }
         Ok(())
+    }
+
+    /// The client's variables, with the modes that are to hold. Only a client's own ask for groups to be checked.
+    fn variables(&mut self, opening: &Opening) -> Vec<(String, String)> {
+        let (modes, mut variables): (Vec<_>, Vec<_>) =
+            opening.settings.iter().cloned().partition(|(name, _)| name == "sql_mode");
+        self.modes = match modes.last() {
+            Some((_, own)) => Modes::of(own, opening.converts_dates),
+            None => Modes { checks_groups: false, ..Modes::of(&self.servers_modes, opening.converts_dates) },
+        };
+        if !modes.is_empty() || self.modes.rejects_zero_dates {
+            variables.push(("sql_mode".to_owned(), self.modes.list.clone()));
+        }
+        variables
+    }
+
+    async fn set_modes(&mut self, list: String) -> Result<()> {
+        self.script(format!("SET sql_mode = {}", Value::from(list).as_sql(false))).await.map(drop)
     }
 
     /// Gives the statements that set a client's variables, each ended by a semicolon.
@@ -122,8 +146,9 @@ impl Connection for Link {
         if let Some(home) = &opening.home {
             self.enter(home).await?;
         }
-        self.tag = opening.tag.clone();
-        let mut text = self.set_variables(&opening.settings);
+        self.tag = opening.tag.shared.clone();
+        let variables = self.variables(opening);
+        let mut text = self.set_variables(&variables);
         if !text.is_empty() && !opening.stages.is_empty() {
             self.script(std::mem::take(&mut text) + "DO 0").await?;
         }
@@ -175,6 +200,7 @@ impl Connection for Link {
     }
 
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
+        self.modes.check(&statement)?;
         let prepared = self.conn.prep(format!("{}{}", self.tag, statement.text)).await.map_err(failure)?;
         let outcome = self.stream(&prepared, &statement, outlet).await;
         if statement.is_reusable { outcome } else { outcome.and(self.conn.close(prepared).await.map_err(failure)) }
@@ -185,7 +211,15 @@ impl Connection for Link {
     }
 
     async fn describe(&mut self, statement: &Statement, _: &[u32]) -> Result<Description> {
-        let prepared = self.conn.prep(statement.text.as_str()).await.map_err(failure)?;
+        let checks_groups = self.modes.checks_groups && statement.is_as_written;
+        if checks_groups {
+            self.set_modes(self.modes.with_checked_groups()).await?;
+        }
+        let prepared = self.conn.prep(statement.text.as_str()).await.map_err(failure);
+        if checks_groups {
+            self.set_modes(self.modes.list.clone()).await?;
+        }
+        let prepared = prepared?;
         let columns = prepared.columns().iter().map(types::of_column).collect();
         // Left in the driver's cache, it would give these columns again after the table has changed.
         self.conn.close(prepared).await.map_err(failure)?;

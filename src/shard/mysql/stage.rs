@@ -73,11 +73,7 @@ pub(super) async fn fill(link: &mut Link, stage: &Stage, batches: &[Batch]) -> R
     let has_dates = stage.types.iter().any(|ty| ty.cast.starts_with("DATE"));
     if has_dates {
         link.undo += RESTORE_MODE;
-        link.script(
-            "SET @riffle_mode = @@sql_mode, sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'ALLOW_INVALID_DATES')"
-                .to_owned(),
-        )
-        .await?;
+        link.script("SET @riffle_mode = @@sql_mode, sql_mode = 'ALLOW_INVALID_DATES'".to_owned()).await?;
     }
     let width = stage.types.len();
     let columns = (0..width).map(column_name).collect::<Vec<_>>().join(",");

@@ -4,13 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::OptionFuture;
 use rand::seq::SliceRandom;
 use tokio_postgres::config::{LoadBalanceHosts, SslMode};
-use tokio_postgres::{Config, SimpleQueryMessage};
+use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Link, WATCH_CLIENT, failure, passfile, types};
+use super::opening::WATCH_CLIENT;
+use super::prepared::Runner;
+use super::{Link, failure, passfile, pooler, types};
 use crate::error::fail;
 use crate::settings::keys;
 use crate::shard::{Connection, Engine, Login, Writer, address};
@@ -38,6 +41,7 @@ pub(in crate::shard) struct Postgres {
     passfile: Option<PathBuf>,
     tls: MakeRustlsConnect,
     known_types: Arc<types::Known>,
+    most_prepared: usize,
 }
 
 impl Postgres {
@@ -91,6 +95,7 @@ impl Postgres {
             passfile: option("passfile").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".pgpass"))),
             tls: MakeRustlsConnect::new(tls::client_config(verify, ca_file, identity)?),
             known_types: Arc::default(),
+            most_prepared: settings.number(keys::PREPARED_STATEMENTS) as usize,
         })
     }
 }
@@ -144,7 +149,9 @@ impl Postgres {
         for test in tests {
             for config in &configs {
                 match self.link_to(config).await {
-                    Ok(link) if *test == "true" || passes(&link, test).await => return Ok(link),
+                    Ok(link) if *test == "true" || value(&link.runner.client, test).await.as_deref() == Some("t") => {
+                        return Ok(link);
+                    }
                     Ok(_) => {}
                     Err(error) => refusal = error,
                 }
@@ -166,22 +173,27 @@ impl Postgres {
         // Statements report a lost connection themselves.
         let driver = AbortOnDropHandle::new(tokio::spawn(async move { driver.await.unwrap_or_default() }));
         // Two statements make one transaction. Versions before 14, and those on Windows, refuse the first.
-        let can_watch_client = client.batch_execute(&format!("{WATCH_CLIENT}; SELECT")).await.is_ok();
+        let watching = format!("{WATCH_CLIENT}; SELECT");
+        let (watched, backend) = tokio::join!(client.batch_execute(&watching), value(&client, "pg_backend_pid()"));
+        let backend = backend.and_then(|backend| backend.parse().ok());
+        let is_direct = OptionFuture::from(backend.map(|backend| pooler::is_direct(&client, backend))).await;
         Ok(Link {
-            client: Arc::new(client),
+            runner: Arc::new(Runner::new(client, if is_direct == Some(true) { self.most_prepared } else { 0 })),
             tls: self.tls.clone(),
             known_types: self.known_types.clone(),
             has_named_statements: false,
-            can_watch_client,
+            can_watch_client: watched.is_ok(),
             counts_bytes,
-            tag: Arc::default(),
+            tag: Default::default(),
             path: None,
             _driver: driver,
         })
     }
 }
 
-async fn passes(link: &Link, test: &str) -> bool {
-    let messages = link.client.simple_query(&format!("SELECT {test}")).await.unwrap_or_default();
-    messages.iter().any(|message| matches!(message, SimpleQueryMessage::Row(row) if row.get(0) == Some("t")))
+async fn value(client: &Client, expression: &str) -> Option<String> {
+    client.simple_query(&format!("SELECT {expression}")).await.ok()?.iter().find_map(|message| match message {
+        SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
+        _ => None,
+    })
 }

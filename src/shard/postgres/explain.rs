@@ -2,13 +2,13 @@
 
 use serde_json::Value as Json;
 
-use super::{Link, failure};
+use super::Link;
 use crate::sql::{Access, Statement};
 use crate::{ErrorKind, Result};
 
 pub(super) async fn access(link: &Link, statement: &Statement, insist: bool) -> Result<Access> {
     let explain = Statement { text: format!("EXPLAIN (FORMAT JSON) {}", statement.text), ..statement.clone() };
-    let execute = |text| async move { link.client.batch_execute(text).await.map_err(failure) };
+    let execute = |text| link.execute_batch(text);
     let ((), plan, ()) = tokio::try_join!(
         biased;
         execute(if insist { "SET LOCAL enable_sort = off" } else { "" }),

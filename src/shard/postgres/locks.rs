@@ -2,7 +2,7 @@
 //!
 //! Unlike a plan, these also show a table that the planner would find no need to read today.
 
-use super::{Link, failure};
+use super::Link;
 use crate::Result;
 use crate::sql::{Name, Statement};
 
@@ -17,7 +17,7 @@ pub(super) async fn tables_read(link: &Link, statement: &Statement) -> Result<Ve
     let name = format!("riffle_confirm_{:x}", rand::random::<u64>());
     let (prepare, locked) =
         (Statement::new(format!("PREPARE {name} AS {}", statement.text), []), Statement::new(LOCKED, []));
-    let execute = async |text: String| link.client.batch_execute(&text).await.map_err(failure);
+    let execute = async |text: String| link.execute_batch(&text).await;
     let ((), _, locked, ()) = tokio::try_join!(
         biased;
         execute("SAVEPOINT riffle_confirm".to_owned()),

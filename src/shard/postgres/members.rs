@@ -2,7 +2,7 @@
 
 use postgres_protocol::escape::escape_literal;
 
-use super::{Link, failure, quoted};
+use super::{Link, quoted};
 use crate::Result;
 use crate::row::Cell;
 use crate::sql::{Dialect, Listing, Name, Search, Statement, array_literal};
@@ -48,7 +48,9 @@ pub(super) async fn enter(link: &mut Link, schema: &str) -> Result<()> {
         Some(path) => path,
         None => link.query(&Statement::new("SELECT current_setting('search_path')", [])).await?.row(0).string(0),
     };
-    link.client.batch_execute(&entering(schema, &escape_literal(link.path.insert(path)))).await.map_err(failure)
+    link.runner.set_scope(None);
+    let entering = entering(schema, &escape_literal(link.path.insert(path)));
+    link.execute_batch(&entering).await
 }
 
 /// Gives the FROM and WHERE of a query for the schemas, and of one for the tables.

@@ -52,7 +52,7 @@ pub(super) async fn describe(link: &mut Link, statement: &Statement, declared: &
     let declared: Vec<PgType> = declared.iter().map(by_oid).collect();
     // PgBouncer keeps named statements by their text, and would give the columns from before a migration.
     let text = format!("/* {:x} */ {}", rand::random::<u64>(), statement.text);
-    let prepared = link.client.prepare_typed(&text, &declared).await.map_err(|error| {
+    let prepared = link.runner.client.prepare_typed(&text, &declared).await.map_err(|error| {
         let byte =
             byte_at_fault(link, &error, &text).and_then(|byte| byte.checked_sub(text.len() - statement.text.len()));
         failure(error).with_clue(|clues| clues.statement_byte = byte)
