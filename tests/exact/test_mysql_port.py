@@ -73,7 +73,8 @@ SESSIONS = {
     ],
     "latin1": [
         "SET NAMES latin1",
-        "SELECT length(CAST(name AS CHAR)), hex(CONVERT(name, CHAR(1))), concat('a', char(66)) FROM samples ORDER BY id",
+        "SELECT length(CAST(name AS CHAR)), hex(CONVERT(name, CHAR(1))), concat('a', char(66)) "
+        "FROM samples ORDER BY id",
     ],
     "utf8mb3": ["SET NAMES utf8", "SELECT hex(CAST(name AS char)) FROM samples ORDER BY CAST(name AS char), id"],
     "collation": [

@@ -76,7 +76,14 @@ COVERED = [
     (
         "postgres",
         [events.TABLE],
-        ["BEGIN", "ALTER TABLE orders RENAME seen TO was", WARM, "ROLLBACK", "INSERT INTO orders VALUES (4200, 1)", HIDE],
+        [
+            "BEGIN",
+            "ALTER TABLE orders RENAME seen TO was",
+            WARM,
+            "ROLLBACK",
+            "INSERT INTO orders VALUES (4200, 1)",
+            HIDE,
+        ],
     ),
     ("mysql", UNIQUE, [*REPLACES, "INSERT IGNORE INTO orders VALUES (20, 21, 1, '')"]),
     ("mysql", UNIQUE, ["UPDATE IGNORE orders SET kind = kind + 1, seen = 499 WHERE id < 500"]),

@@ -18,7 +18,8 @@ def shards(postgres, request):
         shard.run(f"""
             CREATE TYPE suit AS ENUM ('red', 'black');
             CREATE TABLE cards (id integer PRIMARY KEY, worth integer, suit suit);
-            INSERT INTO cards SELECT id, id, (enum_range(NULL::suit))[id % 2 + 1] FROM generate_series({first}, 1999, 2) id;
+            INSERT INTO cards SELECT id, id, (enum_range(NULL::suit))[id % 2 + 1]
+            FROM generate_series({first}, 1999, 2) id;
             ANALYZE cards
         """)
     return shards
@@ -49,7 +50,10 @@ def test_a_page_that_comes_again_is_kept(shards, most, expected):
 def test_no_more_are_kept_than_is_allowed(shards):
     with serve([shards[0].url], {"riffle.pool.preparedStatements": 4}) as broker:
         for least in range(0, 20, 2):
-            assert steady_page(broker, f"SELECT id FROM cards WHERE id >= {least} ORDER BY id") == [[least], [least + 2]]
+            assert steady_page(broker, f"SELECT id FROM cards WHERE id >= {least} ORDER BY id") == [
+                [least],
+                [least + 2],
+            ]
         assert 1 <= len(kept_pages(broker)) <= 4
 
 
