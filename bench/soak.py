@@ -8,13 +8,14 @@ from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from threading import Event
 
-from harness import Postgres, Relay, Riffle, wait_until
+from harness import Relay, Riffle, wait_until
 from harness.metrics import metric
-from harness.postgres import Standby
 from harness.riffle import create_positions
 
 from .soak_client import RIGHT, STALL_S, UNEXPECTED, WRONG, SoakClient
+from .soak_engines import MySqlServers, PostgresServers, Servers
 from .soak_faults import Trouble
+from .soak_ports import MySqlClient, PostgresClient
 from .soak_shards import REPLICA_LAG_S, Shards, bucket_counts, every_world
 
 BUDGET_MB, CACHES_MB = 256, 96
@@ -36,32 +37,38 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=10, help="default: %(default)s")
     parser.add_argument("--clients", type=int, default=200, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="chooses the requests, writes and faults")
-    parser.add_argument("--schemas", action="store_true", help="makes each shard a schema")
+    layout = parser.add_mutually_exclusive_group()
+    layout.add_argument("--schemas", action="store_true", help="makes each shard a PostgreSQL schema")
+    layout.add_argument("--mysql", action="store_true", help="uses MariaDB, or the MySQL that MYSQL_BIN names")
     options = parser.parse_args()
 
     # Otherwise the clients would all work out the first answers at once.
     for world in every_world():
         bucket_counts(world)
     with ExitStack() as running:
-        server = running.enter_context(Postgres())
-        shards = Shards(server, options.schemas)
+        servers = MySqlServers(running) if options.mysql else PostgresServers(running)
+        server, replica, shards = servers.primary, servers.replica, Shards(servers, options.schemas)
         relays = [running.enter_context(Relay(server.port)) for _ in shards.databases]
         urls = [
             f"{database.name}={server.url(database.name, port=relay.port)}"
             for database, relay in zip(shards.databases, relays, strict=True)
         ]
-        standby = running.enter_context(Standby(server, {"max_standby_streaming_delay": "500ms"}))
         settings = {
             **SETTINGS,
-            **{f"riffle.replica.{database.name}": standby.url(database.name) for database in shards.databases},
+            **{f"riffle.replica.{database.name}": replica.url(database.name) for database in shards.databases},
             "riffle.query.maxReplicaLag": f"{REPLICA_LAG_S}s",
             **({"riffle.schemas": "tenant_*"} if options.schemas else {}),
         }
         # With an odd seed the last shard has none, and is walked.
         create_positions(urls[: None if options.seed % 2 == 0 else -1], "orders", "score, id", settings)
-        broker = running.enter_context(Riffle.serve(urls, settings, pg_listen=True))
-        trouble = Trouble(broker, (server, standby), shards, relays, options.seed)
-        clients = [SoakClient(broker, shards, options.seed * options.clients + n) for n in range(options.clients)]
+        broker = running.enter_context(
+            Riffle.serve(urls, settings, pg_listen=not options.mysql, mysql_listen=options.mysql)
+        )
+        trouble = Trouble(broker, servers, shards, relays, options.seed)
+        client = MySqlClient if options.mysql else PostgresClient
+        clients: list[SoakClient] = [
+            client(broker, shards, options.seed * options.clients + n) for n in range(options.clients)
+        ]
         stop = Event()
         with ThreadPoolExecutor(len(clients) + 1) as pool:
             workers = [pool.submit(trouble.run, stop), *(pool.submit(client.run, stop) for client in clients)]
@@ -71,7 +78,7 @@ def main() -> int:
                 stop.set()
         for worker in workers:
             worker.result()
-        wait_until(lambda: is_at_rest(broker, server), "the broker to release every snapshot and connection")
+        wait_until(lambda: is_at_rest(broker, servers), "the broker to release every snapshot and connection")
         print(f"| at rest | {broker.rss_mb():.0f} | {broker.open_fds()} |")
         print(
             f"\n{sum(shards.now())} writes. Faults: {', '.join(f'{n} {name}' for name, n in trouble.faults.items())}."
@@ -91,9 +98,8 @@ def watch(broker: Riffle, workers: list[Future[None]], seconds: float) -> None:
         print(f"| {time.monotonic() - began:.0f} | {broker.rss_mb():.0f} | {broker.open_fds()} |", flush=True)
 
 
-def is_at_rest(broker: Riffle, server: Postgres) -> bool:
-    snapshots = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'riffle' AND xact_start IS NOT NULL"
-    return not metric(broker.client, "riffle_pool_connections", state="busy") and not server.admin.value(snapshots)
+def is_at_rest(broker: Riffle, servers: Servers) -> bool:
+    return not metric(broker.client, "riffle_pool_connections", state="busy") and not servers.open_snapshots()
 
 
 def report(clients: list[SoakClient], peak_mb: float) -> bool:

@@ -4,6 +4,7 @@ import http.client
 import json
 import random
 import time
+from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -12,15 +13,16 @@ from threading import Event
 from typing import Any
 
 import psycopg
+import pymysql
 
 from harness import HOST, Client, Json, RequestFailed, Riffle, rows
 
 from .soak_shards import BUCKETS, SCORES, SHARDS, STEADY_ROWS, Row, Shards, World, all_rows, bucket_counts, shard_rows
 
 SQL = "SELECT score, id, note FROM orders ORDER BY score, id"
-RANGE_SQL = "SELECT score, id, note FROM orders WHERE score >= $1 AND score < $2 ORDER BY score, id"
+RANGE_SQL = "SELECT score, id, note FROM orders WHERE score >= {} AND score < {} ORDER BY score, id"
 GROUPS_SQL = f"SELECT score % {BUCKETS}, count(*) FROM orders GROUP BY 1 ORDER BY 1"
-GATHER_SQL = "SELECT id, row_number() OVER (ORDER BY score, id) FROM orders WHERE score >= $1 AND score < $2 ORDER BY 2"
+GATHER_SQL = "SELECT id, row_number() OVER (ORDER BY score, id) FROM orders WHERE score >= {} AND score < {} ORDER BY 2"
 ONE_ROW_SQL = "SELECT score, id, note FROM orders WHERE id = {}"
 JOIN_SQL = """SELECT a.score, a.id, a.note FROM orders a JOIN orders b ON b.id = a.score
     WHERE b.id % 2 = 0 ORDER BY a.score, a.id"""
@@ -30,9 +32,10 @@ STALL_S = 5
 
 RIGHT, WRONG, UNEXPECTED = "right", "WRONG", "UNEXPECTED ERROR"
 ABANDONED = "abandoned"
-# The errors that a fault or the load may cause, by Pinot's code and by SQLSTATE.
+# The errors that a fault or the load may cause, by Pinot's code, by SQLSTATE and by MySQL's number.
 HTTP_ERRORS = {427: "shard unavailable", 429: "busy", 250: "timed out"}
-WIRE_ERRORS = {"40": "snapshot lost", "58": "shard unavailable", "57": "shard unavailable", "53": "busy"}
+POSTGRES_ERRORS = {"40": "snapshot lost", "58": "shard unavailable", "57": "shard unavailable", "53": "busy"}
+MYSQL_ERRORS = {1429: "shard unavailable", 1226: "busy", 1969: "timed out", 3024: "timed out"}
 
 Cells = tuple[Any, ...]
 
@@ -41,7 +44,10 @@ class WrongReply(Exception):
     pass
 
 
-class SoakClient:
+class SoakClient(ABC):
+    marks: tuple[str, str]
+    """Stand for the first two parameters."""
+
     def __init__(self, broker: Riffle, shards: Shards, seed: int) -> None:
         self.outcomes: Counter[tuple[str, str]] = Counter()
         """By kind of request and outcome."""
@@ -74,7 +80,9 @@ class SoakClient:
         except RequestFailed as error:
             outcome, cause = HTTP_ERRORS.get(error.reply.json()["exceptions"][0]["errorCode"], UNEXPECTED), error
         except psycopg.Error as error:
-            outcome, cause = WIRE_ERRORS.get((error.sqlstate or "")[:2], UNEXPECTED), error
+            outcome, cause = POSTGRES_ERRORS.get((error.sqlstate or "")[:2], UNEXPECTED), error
+        except pymysql.Error as error:
+            outcome, cause = MYSQL_ERRORS.get(error.args[0], UNEXPECTED), error
         except (OSError, http.client.HTTPException) as error:
             outcome, cause = UNEXPECTED, error
         else:
@@ -179,13 +187,15 @@ class SoakClient:
 
     def _gather(self) -> None:
         params, within = self._scores(30)
-        reply, worlds = self._ask("window function", lambda: self._http.sql(GATHER_SQL, params=params))
+        sql = GATHER_SQL.format(*self.marks)
+        reply, worlds = self._ask("window function", lambda: self._http.sql(sql, params=params))
         self._check(rows(reply), worlds, lambda world: [(row[1], rank) for rank, row in enumerate(within(world), 1)])
 
     def _stored(self) -> None:
         """Every page of a result, and its export, must come from one and the same world."""
         params, within = self._scores(300)
-        first, worlds = self._ask("store a result", lambda: self._http.submit(RANGE_SQL, PAGE_ROWS, params=params))
+        sql = RANGE_SQL.format(*self.marks)
+        first, worlds = self._ask("store a result", lambda: self._http.submit(sql, PAGE_ROWS, params=params))
         worlds = self._check(rows(first), worlds, lambda world: within(world)[:PAGE_ROWS])
         result, offset = first["requestId"], self._random.randrange(first["numRowsResultSet"])
         self._kind = "page of a stored result"
@@ -203,46 +213,21 @@ class SoakClient:
                 raise RequestFailed(deletion)
             self.outcomes[self._kind, RIGHT] += 1
 
+    @abstractmethod
     def _wire(self) -> None:
-        offset, ((low, high), within) = self._offset(), self._scores(100)
-        self._kind = "PostgreSQL port, OFFSET"
-        with psycopg.connect(self._broker.pg_url()) as connection:
-            page_sql = f"{SQL} LIMIT {PAGE_ROWS} OFFSET %s"
-            page, worlds = self._ask(self._kind, lambda: connection.execute(page_sql, [offset]).fetchall())
-            self._check(page, worlds, lambda world: all_rows(world)[offset : offset + PAGE_ROWS])
-            with connection.cursor("soak") as cursor:
-                range_sql = RANGE_SQL.replace("$1", "%s").replace("$2", "%s")
-                found, worlds = self._ask(
-                    "PostgreSQL port, cursor", lambda: list(cursor.execute(range_sql, [low, high]))
-                )
-                self._check(found, worlds, within)
+        """Pages over the engine's own protocol."""
 
+    @abstractmethod
     def _transaction(self) -> None:
-        """A page and a later COPY must come from one and the same world."""
-        self._kind = "PostgreSQL port, REPEATABLE READ"
-        began, offsets = self._shards.on_replicas(), [self._offset(), self._offset()]
-        with psycopg.connect(self._broker.pg_url()) as connection, connection.cursor() as cursor:
-            connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
-            first = cursor.execute(f"{SQL} LIMIT {PAGE_ROWS} OFFSET {offsets[0]}").fetchall()
-            worlds = self._shards.worlds_since(began)
-            with cursor.copy(f"COPY ({SQL} LIMIT {PAGE_ROWS} OFFSET {offsets[1]}) TO STDOUT") as copy:
-                copy.set_types(["int8", "int8", "text"])
-                found = [*first, *copy.rows()]
-        self._check(
-            found, worlds, lambda world: [row for at in offsets for row in all_rows(world)[at : at + PAGE_ROWS]]
-        )
+        """Two reads in one REPEATABLE READ transaction must come from one and the same world."""
+
+    @abstractmethod
+    def _stall_stream(self) -> None: ...
 
     def _never_read(self) -> None:
         self._kind = "leave a large reply unread"
         with closing(http.client.HTTPConnection(HOST, self._broker.port)) as connection:
             connection.request("POST", "/query/sql", json.dumps({"sql": WIDE_SQL}))
-            time.sleep(2 * STALL_S * self._random.random())
-        self.outcomes[self._kind, ABANDONED] += 1
-
-    def _stall_stream(self) -> None:
-        self._kind = "PostgreSQL port, stop reading"
-        with closing(psycopg.connect(self._broker.pg_url())) as connection:
-            connection.pgconn.send_query(WIDE_SQL.encode())
             time.sleep(2 * STALL_S * self._random.random())
         self.outcomes[self._kind, ABANDONED] += 1
 

@@ -6,9 +6,9 @@ import time
 from collections import Counter
 from threading import Event
 
-from harness import Postgres, Relay, Riffle
-from harness.postgres import Standby
+from harness import Relay, Riffle
 
+from .soak_engines import Servers
 from .soak_shards import SHARDS, Shards
 
 MEAN_WRITE_GAP_S = 0.5
@@ -21,18 +21,16 @@ FAULTS = (
     "sessions terminated",
     "server killed",
     "reload",
-    "standby cut off",
-    "standby killed",
+    "replica cut off",
+    "replica killed",
 )
 
 
 class Trouble:
-    def __init__(
-        self, broker: Riffle, servers: tuple[Postgres, Standby], shards: Shards, relays: list[Relay], seed: int
-    ) -> None:
+    def __init__(self, broker: Riffle, servers: Servers, shards: Shards, relays: list[Relay], seed: int) -> None:
         self.faults: Counter[str] = Counter()
         self._broker = broker
-        self._server, self._standby = servers
+        self._servers = servers
         self._shards = shards
         self._relays = relays
         self._random = random.Random(seed)
@@ -44,9 +42,9 @@ class Trouble:
             self._inject(fault, shard)
             self._write_for(FAULT_LENGTH_S, stop)
             self._relays[shard].resume()
-            if fault == "standby cut off":
+            if fault == "replica cut off":
                 self._write_for(FAULT_GAP_S / 2, stop)
-                self._standby.follow(True)
+                self._servers.replica.follow(True)
 
     def _write_for(self, seconds: float, stop: Event) -> bool:
         """False if the soak ended first. The gaps vary, so that remembered positions are sometimes still valid."""
@@ -66,18 +64,13 @@ class Trouble:
                 relay.refusing = True
                 relay.cut()
             case "sessions terminated":
-                self._server.admin.run(
-                    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
-                    "WHERE application_name = 'riffle' AND datname = %s",
-                    [self._shards.databases[shard].name],
-                )
+                self._servers.end_sessions(self._shards.databases[shard])
             case "reload":
                 self._broker.send_signal(signal.SIGHUP)
-            case "standby cut off":
-                self._standby.follow(False)
-            case "standby killed":
-                self._standby.kill()
-                self._standby.start()
+            case "replica cut off":
+                self._servers.replica.follow(False)
+            case "replica killed":
+                self._servers.replica.kill()
+                self._servers.replica.start()
             case "server killed":
-                self._server.kill()
-                self._server.start()
+                self._servers.crash_primary()

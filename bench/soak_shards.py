@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
-from harness import Postgres
+from .soak_engines import Servers
 
 SHARDS = 4
 PHASES = 3
@@ -68,8 +68,9 @@ def every_world() -> Iterator[World]:
 class Shards:
     """One thread writes, and any may ask which worlds a request could have seen."""
 
-    def __init__(self, server: Postgres, in_schemas: bool) -> None:
-        self.databases = [server.create_database(f"shard{shard}") for shard in range(SHARDS)]
+    def __init__(self, servers: Servers, in_schemas: bool) -> None:
+        self.databases = [servers.primary.create_database(f"shard{shard}") for shard in range(SHARDS)]
+        self._in_schemas = in_schemas
         self._begun = [0] * SHARDS
         self._commit_times: list[list[float]] = [[] for _ in range(SHARDS)]
         for shard, database in enumerate(self.databases):
@@ -78,16 +79,17 @@ class Shards:
             self._enter(shard)
             database.run("CREATE TABLE orders (score integer NOT NULL, id integer PRIMARY KEY, note text NOT NULL)")
             self._insert(shard, shard_rows(shard, 0))
-            database.run("CREATE INDEX ON orders (score, id)")
-            database.run("VACUUM ANALYZE orders")
+            database.run("CREATE INDEX by_score ON orders (score, id)")
+            servers.analyze(database)
 
     def write(self, shard: int) -> None:
         database = self.databases[shard]
         self._enter(shard)
         self._begun[shard] += 1
-        with database.connection.transaction():
-            database.run("DELETE FROM orders WHERE id >= %s", [STEADY_ROWS])
-            self._insert(shard, _extra_rows(shard, self._begun[shard] % PHASES))
+        database.run("BEGIN")
+        database.run("DELETE FROM orders WHERE id >= %s", [STEADY_ROWS])
+        self._insert(shard, _extra_rows(shard, self._begun[shard] % PHASES))
+        database.run("COMMIT")
         self._commit_times[shard].append(time.monotonic())
 
     def now(self) -> Moment:
@@ -102,9 +104,9 @@ class Shards:
         return list(itertools.product(*({writes % PHASES for writes in span} for span in spans)))
 
     def _enter(self, shard: int) -> None:
-        self.databases[shard].run(f"SET search_path = tenant_{shard}, public")
+        if self._in_schemas:
+            self.databases[shard].run(f"SET search_path = tenant_{shard}, public")
 
     def _insert(self, shard: int, rows: list[Row]) -> None:
-        with self.databases[shard].connection.cursor().copy("COPY orders FROM STDIN") as copy:
-            for row in rows:
-                copy.write_row(row)
+        values = ", ".join(f"({score}, {key}, '{note}')" for score, key, note in rows)
+        self.databases[shard].run(f"INSERT INTO orders VALUES {values}")
