@@ -9,11 +9,42 @@ use futures::future::try_join_all;
 
 use super::fences::Fence;
 use super::seek::{FENCES_PER_SHARD, FETCHABLE_ROWS};
+use super::shares::DEVIATIONS;
 use super::{Fences, Source, Start};
 use crate::Result;
 
 /// Fences this close leave nothing to refine.
 const LEAST_STRIDE: u64 = FETCHABLE_ROWS - 8;
+/// Each shard's first rows, by which a first jump judges how all are mixed.
+const SCOUTED_ROWS: u64 = 4096;
+/// A shorter walk is not worth two more trips.
+const LEAST_SCOUTED_SHARE: u64 = 8 * SCOUTED_ROWS;
+
+/// Windows for a page with no earlier one to go by, if the shards' first rows are as evenly mixed as a hash deals them.
+pub(super) async fn scout(source: &dyn Source, start: &Start) -> Result<Option<Vec<Range<u64>>>> {
+    let (shard_count, margin) = (start.from.len(), DEVIATIONS * SCOUTED_ROWS.isqrt());
+    let share = start.skip / shard_count as u64;
+    // Among ties, a shard numbers the rows that it passes over.
+    if share < LEAST_SCOUTED_SHARE || !source.order().unique {
+        return Ok(None);
+    }
+    let pairs = try_join_all(start.from.iter().enumerate().map(async |(shard, from)| {
+        let Some(low) = source.fences(shard, from.as_ref(), SCOUTED_ROWS - margin, 1).await?.pop() else {
+            return Ok(None);
+        };
+        let high = source.fences(shard, Some(&low), 2 * margin, 1).await?.pop();
+        let fence = |cut, passed| Fence { shard, passed, cut };
+        Result::Ok(high.map(|high| [fence(low, SCOUTED_ROWS - margin), fence(high, SCOUTED_ROWS + margin)]))
+    }))
+    .await?;
+    let Some(pairs) = pairs.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
+    let mut fences = Fences::new(shard_count);
+    fences.extend(source, pairs.into_iter().flatten().collect()).await?;
+    let is_even = fences.sorted[..shard_count].iter().all(|fence| fence.passed < SCOUTED_ROWS);
+    // Going too far costs a second walk, so the windows allow for as much skew as the first rows could hide.
+    let window = share - share / SCOUTED_ROWS * margin..share + DEVIATIONS * share.isqrt();
+    Ok(is_even.then(|| vec![window; shard_count]))
+}
 
 /// Leaves alone the shards of which `map` knows anything.
 pub(super) async fn leap(source: &dyn Source, start: &Start, windows: &[Range<u64>], map: &mut Fences) -> Result<()> {

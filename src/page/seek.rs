@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 
-use super::leap::leap;
+use super::leap::{leap, scout};
 use super::{Fences, Shares, Source, Start};
 use crate::Result;
 
@@ -28,7 +28,7 @@ const MAP_FENCES: u64 = 24_000;
 pub(crate) enum Walk {
     /// As cheaply as possible for this one page.
     Coarse,
-    /// Straight to where earlier pages lay, because the shards change too often for fences on the way to be of use.
+    /// Straight to where the page is expected, because the shards change too often for fences on the way to be of use.
     Leaping,
     /// So closely that later pages need no probe at all.
     Fine,
@@ -57,7 +57,12 @@ pub(crate) async fn seek(
     if skip < map.dense_from {
         *map = Arc::new(Fences::new(start.from.len()));
     }
-    if let Some(windows) = shares.windows(skip).filter(|_| walk == Walk::Leaping) {
+    let windows = match shares.windows(skip) {
+        _ if walk != Walk::Leaping => None,
+        None if map.sorted.is_empty() => scout(source, &start).await?,
+        windows => windows,
+    };
+    if let Some(windows) = windows {
         leap(source, &start, &windows, Arc::make_mut(map)).await?;
     }
     let mut has_walked = false;

@@ -14,7 +14,7 @@ use super::{Fences, Pivots, Start};
 const MOST_MARKS: usize = 96;
 const MARKS_PER_WALK: usize = 32;
 /// Hash placement scatters a share by about its square root.
-const DEVIATIONS: u64 = 3;
+pub(super) const DEVIATIONS: u64 = 3;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Shares {

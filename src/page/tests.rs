@@ -257,6 +257,32 @@ fn a_leap_after_writes_takes_few_probes_and_walks_each_row_once() {
 }
 
 #[test]
+fn a_first_jump_leaps_over_hashed_rows_and_loses_little_on_others() {
+    for (placement, most_walked, probes_each) in [(0, 1.07, 5), (1, 1.4, 12), (2, 1.3, 12), (3, 1.9, 16)] {
+        let source = Vectors::new(place(placement, 1_000_000, 8, 1), true, false);
+        assert_eq!(source.jump(600_000, 50, LEAP).unwrap()[0].0, 600_000);
+        let (walked, probes) = (source.walked.into_inner() as f64 / 600_000.0, source.probes.into_inner());
+        assert!(walked < most_walked && probes <= 8 * probes_each, "{placement}: {walked} walks, {probes} probes");
+    }
+}
+
+#[test]
+fn a_first_jump_is_exact_where_only_the_first_rows_are_evenly_mixed() {
+    for placement in 1..4 {
+        let later = place(placement, 360_000, 4, 1);
+        let shards = place(0, 40_000, 4, 1).into_iter().zip(later);
+        let joined =
+            shards.map(|(first, later)| first.into_iter().chain(later.iter().map(|key| key + 40_000)).collect());
+        let shards: Vec<Vec<i64>> = joined.collect();
+        for offset in [140_000, 399_990, 400_000, i64::MAX] {
+            let page = Vectors::new(shards.clone(), true, false).jump(offset as u64, 50, LEAP).unwrap();
+            let keys: Vec<i64> = page.iter().map(|row| row.0).collect();
+            assert_eq!(keys, (offset..400_000).take(50).collect::<Vec<_>>(), "placement {placement}");
+        }
+    }
+}
+
+#[test]
 fn a_leap_by_another_layouts_shares_is_exact_and_soon_given_up() {
     for (before, after) in [(0, 1), (1, 0), (0, 2), (2, 3), (3, 1)] {
         let mut source = Vectors::new(place(before, 400_000, 8, 1), true, false);

@@ -15,6 +15,7 @@ OPERATORS = [
     "CREATE TYPE mood AS ENUM ('calm', 'cross')",
     "CREATE TYPE tally AS (n bigint)",
     "CREATE TYPE twin AS (a int, b int)",
+    "CREATE DOMAIN numbers AS int[]",
     "CREATE TABLE seen (id int PRIMARY KEY)",
     "CREATE TABLE faces (id int PRIMARY KEY, mood mood)",
     *(
@@ -24,6 +25,7 @@ OPERATORS = [
             "seen_tally(int) RETURNS tally": "SELECT count(*) FROM seen WHERE id < $1",
             "seen_moods(mood) RETURNS int": "SELECT count(*)::int FROM seen",
             "seen_plus(text, int) RETURNS bigint": "SELECT count(*) + $2 FROM seen",
+            "alike(numbers, numbers) RETURNS bool": "SELECT $1[1] = $2[1]",
             "gap(int, int) RETURNS int": "SELECT abs($1 - $2)",
             "twinned(int) RETURNS twin": "SELECT $1, -$1",
         }.items()
@@ -31,6 +33,8 @@ OPERATORS = [
     "CREATE OPERATOR <#> (LEFTARG = int, RIGHTARG = int, FUNCTION = seen_below)",
     "CREATE OPERATOR + (LEFTARG = text, RIGHTARG = int, FUNCTION = seen_plus)",
     "CREATE OPERATOR <~> (LEFTARG = int, RIGHTARG = int, FUNCTION = gap)",
+    # It makes = ambiguous between the catalog's arrays of smallint.
+    "CREATE OPERATOR = (LEFTARG = numbers, RIGHTARG = numbers, FUNCTION = alike)",
     "CREATE CAST (int AS tally) WITH FUNCTION seen_tally",
     "CREATE CAST (mood AS int) WITH FUNCTION seen_moods AS IMPLICIT",
     "CREATE CAST (int AS twin) WITH FUNCTION twinned",

@@ -24,7 +24,7 @@ const MOST_LOCKED_CHILDREN: i64 = 64;
 
 /// A unique index counts only if it compares as its columns do. Inheritance lets children repeat a parent's keys and
 /// drop its NOT NULL, and row security hides rows that a foreign key promises. A view is sealed unless this role would
-/// get from its tables just what its owner does.
+/// get from its tables just what its owner does. No operator takes an array, since one of a user's could make it ambiguous.
 const TABLES: &str = "
     SELECT wanted.place, n.nspname, c.relname, pg_table_is_visible(c.oid), c.relkind::text,
         CASE WHEN c.relkind = 'v' AND sources.are_named IS NOT FALSE THEN pg_get_viewdef(c.oid) END,
@@ -39,7 +39,7 @@ const TABLES: &str = "
             (SELECT typtype = 'd' FROM pg_type WHERE oid = a.atttypid),
             CASE a.attcollation WHEN 0 THEN '' WHEN 100 THEN {default} ELSE a.attcollation::regcollation::text END,
             NOT EXISTS (SELECT FROM pg_attribute own
-                WHERE own.attrelid = ANY (c.oid || children.heirs) AND own.attname = a.attname
+                WHERE own.attrelid = ANY (array_prepend(c.oid, children.heirs)) AND own.attname = a.attname
                     AND (NOT own.attnotnull OR EXISTS (SELECT FROM pg_constraint k
                         WHERE k.conrelid = own.attrelid AND k.contype = 'n' AND NOT k.convalidated AND k.conkey[1] = own.attnum))))
             ORDER BY a.attnum), '[]')
@@ -82,7 +82,8 @@ const TABLES: &str = "
         (SELECT coalesce(json_agg(json_build_array(a.attname, other.relname, b.attname) ORDER BY a.attnum, other.relname), '[]')
          FROM pg_constraint k
          JOIN pg_class other ON other.oid = k.confrelid AND other.relnamespace = c.relnamespace AND NOT other.relispartition
-         JOIN pg_constraint p ON p.conrelid = other.oid AND p.contype = 'p' AND p.conkey = k.confkey
+         JOIN pg_constraint p ON p.conrelid = other.oid AND p.contype = 'p' AND cardinality(p.conkey) = 1
+            AND p.conkey[1] = k.confkey[1]
          JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.conkey[1]
          JOIN pg_attribute b ON b.attrelid = other.oid AND b.attnum = k.confkey[1]
          WHERE {foreign keys} AND k.conrelid = c.oid AND k.contype = 'f' AND k.convalidated AND cardinality(k.conkey) = 1
@@ -132,6 +133,7 @@ pub(super) async fn read(link: &Link, names: &Names) -> Result<Catalog> {
     let tables = tables.replace("{c is bare}", &is_bare("c")).replace("{up is bare}", &is_bare("up"));
     let identity = Statement::new(IDENTITY, []);
     let (identity, hooks, tables, functions) = tokio::try_join!(
+        biased;
         link.query(&identity),
         super::hooks::read(link),
         ask(tables, wanted.iter().map(|name| quoted(name)).collect()),
