@@ -104,7 +104,7 @@ impl JsonRows {
             *seen = widened(*seen, cell);
         }
         if !self.decimals_as_doubles {
-            return json::write_row(cells(), out);
+            return json::write_row(row, self.columns.len(), out);
         }
         for (index, (cell, column)) in cells().zip(&self.columns).enumerate() {
             out.push(if index == 0 { b'[' } else { b',' });

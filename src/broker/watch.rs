@@ -22,16 +22,20 @@ pub(super) struct Watch {
     pub confirmed: Mutex<Option<String>>,
 }
 
-/// How many requests in a row found some server changed, and most servers changed.
+/// A fingerprint that is brought in vain costs a fraction of the trip to fetch one.
+const BUSY_REQUESTS: u32 = 4;
+
 pub(super) struct Churn {
     has_versions: bool,
-    some_changed: AtomicU32,
+    /// For how many more requests the servers count as busy.
+    busy_for: AtomicU32,
+    /// How many requests in a row found most servers changed.
     most_changed: AtomicU32,
 }
 
 impl Churn {
     pub fn new(has_versions: bool) -> Self {
-        Self { has_versions, some_changed: 0.into(), most_changed: 0.into() }
+        Self { has_versions, busy_for: 0.into(), most_changed: 0.into() }
     }
 
     /// Then waiting to learn that nothing changed is not worth a trip.
@@ -40,9 +44,9 @@ impl Churn {
     }
 
     fn note(&self, changed: usize, servers: usize) {
-        for (streak, goes_on) in [(&self.some_changed, changed > 0), (&self.most_changed, 2 * changed > servers)] {
-            streak.store(if goes_on { streak.load(Relaxed).saturating_add(1) } else { 0 }, Relaxed);
-        }
+        let (busy_for, streak) = (self.busy_for.load(Relaxed), self.most_changed.load(Relaxed));
+        self.busy_for.store(if changed > 0 { BUSY_REQUESTS } else { busy_for.saturating_sub(1) }, Relaxed);
+        self.most_changed.store(if 2 * changed > servers { streak.saturating_add(1) } else { 0 }, Relaxed);
     }
 }
 
@@ -102,7 +106,7 @@ impl Schema {
 
     /// For one whose snapshot is to be checked. On a busy server it brings its fingerprint along, and saves a trip.
     pub fn watching(&self, server: usize, watch: &Watch, opening: Opening) -> Opening {
-        let is_busy = self.churn.some_changed.load(Relaxed) > 0 || !self.churn.has_versions;
+        let is_busy = self.churn.busy_for.load(Relaxed) > 0 || !self.churn.has_versions;
         Opening {
             watched: (is_busy && !self.needs_second_look).then(|| watch.names.clone()),
             ..self.at_home(server, opening)

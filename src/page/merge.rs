@@ -238,10 +238,10 @@ fn key_of(order: &Order, row: Row<'_>) -> Arc<[Value]> {
     order.keys.iter().map(|key| row.get(key.column).to_value()).collect()
 }
 
-#[inline]
+#[inline(always)]
 fn compare(order: &Order, a: Row<'_>, b: Row<'_>) -> Ordering {
     for key in &order.keys {
-        let ordering = key.order.cmp(a.get(key.column), b.get(key.column));
+        let ordering = key.order.cmp_column(a, b, key.column);
         if ordering.is_ne() {
             return ordering;
         }

@@ -108,6 +108,15 @@ impl<'a> Row<'a> {
         self.cells[column].map(|span| &self.bytes[span.start..][..span.len as usize])
     }
 
+    /// The number behind an integer or a time, without the cost of making a cell.
+    #[inline(always)]
+    pub fn ordinal(self, column: usize) -> Option<i64> {
+        match self.cells[column] {
+            Datum::Int(value) | Datum::Timestamp(value) | Datum::Instant(value) => Some(value),
+            _ => None,
+        }
+    }
+
     pub fn cells(self) -> impl ExactSizeIterator<Item = Cell<'a>> {
         (0..self.cells.len()).map(move |column| self.get(column))
     }

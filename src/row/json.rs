@@ -1,21 +1,22 @@
 //! Cells as they appear in replies and stored results.
 
 use super::cell::{Cell, write_hex};
-use super::time;
+use super::{Row, time};
 
-/// Writes one row as a JSON array. The text never holds a raw line break.
-pub(crate) fn write_row<'a>(cells: impl Iterator<Item = Cell<'a>>, out: &mut Vec<u8>) {
+/// Writes a row's first cells as a JSON array. The text never holds a raw line break.
+pub(crate) fn write_row(row: Row<'_>, width: usize, out: &mut Vec<u8>) {
     out.push(b'[');
-    for (index, cell) in cells.enumerate() {
-        if index > 0 {
+    for column in 0..width.min(row.cells().len()) {
+        if column > 0 {
             out.push(b',');
         }
-        write_cell(cell, out);
+        write_cell(row.get(column), out);
     }
     out.push(b']');
 }
 
-#[inline]
+/// Passing a cell through memory takes as long as writing it.
+#[inline(always)]
 pub(crate) fn write_cell(cell: Cell<'_>, out: &mut Vec<u8>) {
     match cell {
         Cell::Null => out.extend(b"null"),
@@ -23,7 +24,8 @@ pub(crate) fn write_cell(cell: Cell<'_>, out: &mut Vec<u8>) {
         Cell::Bool(_) | Cell::Json(_) => cell.write_text(out),
         Cell::Float(value) if value.is_finite() => cell.write_text(out),
         Cell::Double(value) if value.is_finite() => cell.write_text(out),
-        Cell::Float(_) | Cell::Double(_) | Cell::Date(_) | Cell::Decimal(_) => quoted(out, |out| cell.write_text(out)),
+        Cell::Float(_) | Cell::Double(_) | Cell::Date(_) => quoted(out, |out| cell.write_text(out)),
+        Cell::Decimal(digits) => quoted(out, |out| out.extend_from_slice(digits)),
         Cell::Timestamp(micros) | Cell::Instant(micros) => quoted(out, |out| time::write_timestamp(micros, "", out)),
         Cell::Bytes(bytes) => quoted(out, |out| write_hex(bytes, out)),
         Cell::Text(text) if is_plain(text) => quoted(out, |out| out.extend_from_slice(text)),
@@ -36,7 +38,7 @@ fn is_plain(text: &[u8]) -> bool {
     text.iter().fold(true, |plain, byte| plain & (b' '..=b'~').contains(byte) & (*byte != b'"') & (*byte != b'\\'))
 }
 
-#[inline]
+#[inline(always)]
 fn quoted(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     out.push(b'"');
     write(out);

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use super::Row;
 use super::cell::Cell;
 
 /// How two values of one key compare.
@@ -23,6 +24,15 @@ pub(crate) struct KeyOrder {
 }
 
 impl KeyOrder {
+    #[inline(always)]
+    pub fn cmp_column(self, a: Row<'_>, b: Row<'_>, column: usize) -> Ordering {
+        match (a.ordinal(column), b.ordinal(column)) {
+            (Some(a), Some(b)) if self.descending => b.cmp(&a),
+            (Some(a), Some(b)) => a.cmp(&b),
+            _ => self.cmp(a.get(column), b.get(column)),
+        }
+    }
+
     #[inline]
     pub fn cmp(self, a: Cell<'_>, b: Cell<'_>) -> Ordering {
         let ascending = match (a, b) {

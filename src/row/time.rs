@@ -36,9 +36,10 @@ pub(super) fn write_timestamp(micros: i64, zone: &str, out: &mut Vec<u8>) {
         text[at..at + 2].copy_from_slice(&two_digits(value));
     }
     let trailing_zeros = text[11..].iter().rev().take_while(|digit| **digit == b'0').count();
-    out.extend_from_slice(&text[..text.len() - trailing_zeros]);
-    out.extend_from_slice(zone.as_bytes());
-    out.extend_from_slice(era.as_bytes());
+    // Copies of a fixed length need no call.
+    out.extend_from_slice(&text);
+    out.truncate(out.len() - trailing_zeros);
+    zone.bytes().chain(era.bytes()).for_each(|byte| out.push(byte));
 }
 
 /// Returns the era, which goes after any time and zone.
@@ -47,12 +48,12 @@ fn write_day(days: i64, out: &mut Vec<u8>) -> &'static str {
     let date = NaiveDate::from_num_days_from_ce_opt(EPOCH_DAYS_FROM_CE + in_cycle).expect("a day of 2000 to 2399");
     let year = i64::from(date.year()) + 400 * days.div_euclid(DAYS_PER_CYCLE);
     let (year, era) = if year > 0 { (year, "") } else { (1 - year, " BC") };
-    let mut buffer = itoa::Buffer::new();
-    let digits = buffer.format(year).as_bytes();
-    out.extend_from_slice(&b"000"[..4usize.saturating_sub(digits.len())]);
-    out.extend_from_slice(digits);
+    if year >= 10_000 {
+        out.extend_from_slice(itoa::Buffer::new().format(year / 10_000).as_bytes());
+    }
+    let (century, year) = (two_digits((year / 100 % 100) as u32), two_digits((year % 100) as u32));
     let (month, day) = (two_digits(date.month()), two_digits(date.day()));
-    out.extend_from_slice(&[b'-', month[0], month[1], b'-', day[0], day[1]]);
+    out.extend_from_slice(&[century[0], century[1], year[0], year[1], b'-', month[0], month[1], b'-', day[0], day[1]]);
     era
 }
 

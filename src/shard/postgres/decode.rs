@@ -53,7 +53,7 @@ pub(super) fn push_row(row: &Row, batch: &mut Batch) -> Result<()> {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn push(ty: &PgType, raw: &[u8], batch: &mut Batch) -> Result<(), Fault> {
     let cell = match *ty {
         PgType::INT8 => Cell::Int(wire::int8_from_sql(raw)?),
@@ -108,7 +108,10 @@ fn write_numeric(raw: &[u8], out: &mut Vec<u8>) -> Result<(), Fault> {
     }
     let group =
         |index: i32| usize::try_from(index).ok().and_then(|at| groups.get(at)).map_or(0, |g| u16::from_be_bytes(*g));
-    let padded = |index: i32| [1000, 100, 10, 1].map(|place| b'0' + (group(index) / place % 10) as u8);
+    let padded = |index: i32| {
+        let (value, digit) = (group(index), |value: u16| b'0' + (value % 10) as u8);
+        [digit(value / 1000), digit(value / 100), digit(value / 10), digit(value)]
+    };
     out.extend_from_slice(itoa::Buffer::new().format(if weight < 0 { 0 } else { group(0) }).as_bytes());
     (1..=weight).for_each(|index| out.extend_from_slice(&padded(index)));
     if scale > 0 {
@@ -138,13 +141,13 @@ fn write_array(element: &PgType, raw: &[u8], out: &mut Vec<u8>) -> Result<(), Fa
 }
 
 fn write_nested<'a>(lengths: &[usize], cells: &mut impl Iterator<Item = Cell<'a>>, out: &mut Vec<u8>) {
-    let [length, inner @ ..] = lengths else { return out.extend(b"[]") };
-    if inner.is_empty() {
-        return json::write_row(cells.take(*length), out);
-    }
+    let [length @ (1..), inner @ ..] = lengths else { return out.extend(b"[]") };
     for index in 0..*length {
         out.push(if index == 0 { b'[' } else { b',' });
-        write_nested(inner, cells, out);
+        match inner {
+            [] => json::write_cell(cells.next().unwrap_or(Cell::Null), out),
+            _ => write_nested(inner, cells, out),
+        }
     }
     out.push(b']');
 }

@@ -156,7 +156,8 @@ fn shown_to_readers(part: &str, table: &str) -> [String; 3] {
     ]
 }
 
-/// A table gets a new file when it is truncated or rewritten, and a catalog row a new `xmin` whenever it changes.
+/// A table gets a new file when it is truncated or rewritten, and a catalog row a new `xmin` whenever it changes. Without
+/// the OFFSET, PostgreSQL would scan a small catalog, and look up the names again for each of its rows.
 fn seal_function(blueprint: &Blueprint<'_>) -> String {
     let name = blueprint.name;
     let own = TABLES.map(|suffix| format!("to_regclass({})::oid", literal(&name.part(DIALECT, suffix)))).join(", ");
@@ -166,7 +167,7 @@ fn seal_function(blueprint: &Blueprint<'_>) -> String {
          ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attname IN ({}) ORDER BY attname), \
          ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno), \
          starts_with(c.relname, {0}) AND EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = c.oid)), ';' ORDER BY c.oid)) \
-         FROM pg_class c WHERE c.oid = ANY ({} || ARRAY[{own}])); END",
+         FROM unnest({} || ARRAY[{own}]) id, LATERAL (SELECT oid, relname, relfilenode FROM pg_class WHERE oid = id OFFSET 0) c); END",
         literal(&name.stem),
         key_names(blueprint),
         with_partitions(blueprint)
@@ -204,28 +205,30 @@ fn guard_function(blueprint: &Blueprint<'_>) -> String {
 fn log_function(blueprint: &Blueprint<'_>) -> String {
     let Blueprint { name, definition, .. } = blueprint;
     let changes = name.part(DIALECT, "_changes");
-    let for_each_event = |[new, old]: [&str; 2], insert: &dyn Fn(String) -> String| {
-        let [new, old, each] = [new, old, "riffle_new."].map(|row| definition.columns(DIALECT, row));
+    let all_new = format!("SELECT 1, {} FROM riffle_new", definition.columns(DIALECT, "riffle_new."));
+    let for_one_row = |[new, old]: [&str; 2], insert: &dyn Fn(String) -> String| {
+        let [new, old] = [new, old].map(|row| definition.columns(DIALECT, row));
         format!(
-            "IF TG_LEVEL = 'STATEMENT' THEN {}; ELSIF TG_OP = 'INSERT' THEN {}; ELSIF TG_OP = 'DELETE' THEN {}; ELSE {}; END IF",
-            insert(format!("SELECT 1, {each} FROM riffle_new")),
+            "IF TG_OP = 'INSERT' THEN {}; ELSIF TG_OP = 'DELETE' THEN {}; ELSE {}; END IF",
             insert(format!("VALUES (1, {new})")),
             insert(format!("VALUES (-1, {old})")),
             insert(format!("VALUES (-1, {old}), (1, {new})"))
         )
     };
-    let by_name = for_each_event(["NEW.", "OLD."], &|rows| format!("INSERT INTO {changes} {rows}"));
-    let by_id = for_each_event(["($1).", "($2)."], &|rows| {
+    let by_name = |rows| format!("INSERT INTO {changes} {rows}");
+    let by_id = |rows| {
         format!("EXECUTE 'INSERT INTO ' || riffle_changes::regclass || {} USING NEW, OLD", literal(&format!(" {rows}")))
-    });
+    };
     let head = format!(
         "CREATE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER {FIXED_PATH} AS ",
         name.part(DIALECT, "_log")
     );
+    // Each expression that is evaluated costs a single insert a per cent or two, and `NEW` alone is not one.
     let body = "BEGIN IF TG_RELID = ANY (%1$L::oid[]) AND to_regclass(%2$L)::oid = %3$L::oid THEN \
-        IF %4$s(%5$L::regclass) THEN %6$s; END IF; \
+        IF TG_LEVEL = 'STATEMENT' AND %4$s(%5$L::regclass) THEN %9$s; ELSIF %4$s(%5$L::regclass) THEN %6$s; END IF; \
         ELSIF TG_RELID = ANY (%1$L::oid[]) AND pg_relation_filenode(%3$L::regclass) IS NOT NULL AND %7$s THEN \
-        DECLARE riffle_changes oid := %3$L; BEGIN %8$s; END; END IF; RETURN NULL; END";
+        DECLARE riffle_changes oid := %3$L; BEGIN IF TG_LEVEL = 'STATEMENT' THEN %10$s; ELSE %8$s; END IF; END; \
+        END IF; RETURN NEW; END";
     let id = |table: &str| format!("{}::regclass::oid", literal(table));
     let arguments = [
         with_partitions(blueprint),
@@ -233,9 +236,11 @@ fn log_function(blueprint: &Blueprint<'_>) -> String {
         id(&changes),
         literal(&name.part(DIALECT, "_guard")),
         id(&name.beside(DIALECT, &definition.table)),
-        literal(&by_name),
+        literal(&for_one_row(["NEW.", "OLD."], &by_name)),
         keys_stand(blueprint),
-        literal(&by_id),
+        literal(&for_one_row(["($1).", "($2)."], &by_id)),
+        literal(&by_name(all_new.clone())),
+        literal(&by_id(all_new)),
     ];
     worked_out(&format!("{} || quote_literal(format({}, {}))", literal(&head), literal(body), arguments.join(", ")))
 }
