@@ -104,6 +104,8 @@ pub(crate) struct Stamp {
     pub round_trip: Option<Duration>,
     /// The server's own id for the process or thread that holds the snapshot.
     pub backend: Option<u64>,
+    /// How far a PostgreSQL standby has got through its primary's log.
+    pub replayed: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -6,12 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use deadpool::managed::{self, Metrics, PoolError, QueueMode, RecycleError, RecycleResult};
-use futures::future::OptionFuture;
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::health::{Health, Prober};
-use super::{Connection, Engine, Lifetime, Position, snapshot_ended};
+use super::{Connection, Engine, Lifetime, Opening, Position, Stamp, snapshot_ended};
 use crate::{Error, ErrorKind, Result};
 
 pub(super) type Lease = managed::Object<Manager>;
@@ -105,6 +106,20 @@ impl Pool {
         })
     }
 
+    /// Behind a pooler, a connection outlives a replica's restart. So a snapshot that says how far it has got is checked too.
+    pub async fn begin(&self, lease: &mut Lease, opening: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>> {
+        let (site, applied) = (self.site.clone(), self.connections.manager().applied());
+        let stamp = lease.begin(opening).await?;
+        let check = move |stamp: Stamp| match stamp.replayed.zip(applied) {
+            Some((replayed, applied)) if applied.progress.values().any(|count| *count > replayed) => {
+                site.has_failed.store(true, Relaxed);
+                Err(gone_back())
+            }
+            _ => Ok(stamp),
+        };
+        Ok(async move { check(stamp.await?) }.boxed())
+    }
+
     /// When one connection turns out dead, the shard has probably restarted and the rest are dead too.
     pub fn note_loss(&self) {
         self.site.has_failed.store(true, Relaxed);
@@ -130,15 +145,22 @@ pub(super) struct Manager {
     only: Option<Mutex<Option<Box<dyn Connection>>>>,
 }
 
+fn gone_back() -> Error {
+    ErrorKind::Unavailable.error("it has yet to replay writes that it had before a restart")
+}
+
 impl Manager {
-    /// A request may have chosen a replica before it restarted. No connection outlives a restart, so new ones are checked.
+    fn applied(&self) -> Option<Position> {
+        self.site.applied.lock().clone().filter(|_| self.purpose == Purpose::Rows)
+    }
+
+    /// A request may have chosen a replica before it restarted, so new connections are checked.
     async fn connect(&self) -> Result<Box<dyn Connection>> {
         let mut connection = self.site.health.connect(&*self.engine).await?;
-        let applied = self.site.applied.lock().clone().filter(|_| self.purpose == Purpose::Rows);
-        if let Some(applied) = applied {
+        if let Some(applied) = self.applied() {
             let position = tokio::time::timeout(self.site.health.connect_timeout, connection.position(true)).await;
             if !position.map_err(|_| ErrorKind::Unavailable.error("it does not answer"))??.covers(&applied) {
-                return Err(ErrorKind::Unavailable.error("it has yet to replay writes that it had before a restart"));
+                return Err(gone_back());
             }
         }
         Ok(connection)

@@ -294,7 +294,7 @@ async fn serve(
     let beginning = async {
         let lease = held.0.insert(permit.pool.lease().await?);
         state.reused.store(Lease::metrics(lease).recycle_count > 0, Relaxed);
-        watchdog.watch(lease.begin(&opening)).await?
+        watchdog.watch(permit.pool.begin(lease, &opening)).await?
     };
     let Some(begun) = until_abandoned(&closed, drain_time, beginning).await else { return };
     let mut broken = begun.as_ref().err().cloned();

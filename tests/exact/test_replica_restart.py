@@ -1,20 +1,29 @@
 """After a crash, a standby takes connections while it is still replaying writes that it had shown before."""
 
+import signal
 import time
+from contextlib import nullcontext
+
+import pytest
 
 from harness import Postgres, Riffle, rows, wait_until
+from harness.pgbouncer import PgBouncer
 from harness.postgres import Standby
 
 COUNT = "SELECT count(*) FROM orders"
 
 
-def test_a_standby_that_went_back_is_left_until_it_catches_up():
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_a_standby_that_went_back_is_left_until_it_catches_up(is_pooled):
     with Postgres() as primary:
         east, west = (primary.create_database(name) for name in ("east", "west"))
         for database in (east, west):
             database.run("CREATE TABLE orders (id int PRIMARY KEY)")
-        with Standby(primary) as standby:
-            settings = {"riffle.replica.east": standby.url("east"), "riffle.query.maxReplicaLag": "1m"}
+        with (
+            Standby(primary) as standby,
+            PgBouncer(standby, pool_size=8) if is_pooled else nullcontext(standby) as front,
+        ):
+            settings = {"riffle.replica.east": front.url("east"), "riffle.query.maxReplicaLag": "1m"}
             with Riffle.serve([f"east={east.url}", f"west={west.url}"], settings) as broker:
                 east.run("INSERT INTO orders VALUES (1)")
                 written_at = time.monotonic()
@@ -24,9 +33,12 @@ def test_a_standby_that_went_back_is_left_until_it_catches_up():
                     return 0 < broker.client.sql(COUNT).get("staleMs", 0) < since_ms
 
                 def restart(apply_delay):
+                    """The broker is paused, so that no probe of its own sees the standby down."""
+                    broker.send_signal(signal.SIGSTOP)
                     standby.kill()
                     standby.settings = {**standby.settings, "recovery_min_apply_delay": apply_delay}
                     standby.start()
+                    broker.send_signal(signal.SIGCONT)
 
                 wait_until(is_proved_to_have_the_row, "the standby to serve")
                 restart("1h")

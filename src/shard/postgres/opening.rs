@@ -64,7 +64,7 @@ pub(super) fn description(opening: &Opening) -> Statement {
     // A standby's snapshot does not name exactly what it sees, and a Citus node's says nothing of the other nodes.
     let text = format!(
         "SELECT pg_is_in_recovery() OR to_regclass('pg_dist_partition') IS NOT NULL, pg_current_snapshot()::text, \
-         {RUN}, {fingerprint}, pg_backend_pid(), {rewritten}, \
+         {RUN}, {fingerprint}, pg_backend_pid(), {rewritten}, (pg_last_wal_replay_lsn() - '0/0')::int8, \
          set_config('statement_timeout', least({OWN_TIMEOUT_MS}, $1::int8)::text, true)"
     );
     let timeout_ms = opening.timeout.as_millis().saturating_add(1000).min(i32::MAX as u128);
@@ -92,6 +92,7 @@ pub(super) fn stamp(described: Result<Batch>, imported: Option<&Exported>) -> Re
         fingerprint: row.get(3).string(),
         round_trip: None,
         backend: row.get(4).integer().map(i64::unsigned_abs),
+        replayed: row.get(6).integer().map(i64::unsigned_abs),
     })
 }
 
