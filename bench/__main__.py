@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .chart import svg_chart
 from .environment import describe_environment
-from .lab import PEER_NAMES, Lab
+from .lab import OPTIONAL_PEER_NAMES, PEER_NAMES, Lab
 from .measure import Limits, progress
 from .queries import PAGE_ROWS
 from .scenarios import SCENARIOS
@@ -22,7 +22,12 @@ In brackets is the time as a multiple of Riffle's in the first column."""
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
     parser.add_argument("scenarios", metavar="SCENARIO", nargs="*", help=f"{', '.join(SCENARIOS)} (default: all)")
-    parser.add_argument("--peer", action="append", choices=PEER_NAMES, help="may be repeated (default: all)")
+    parser.add_argument(
+        "--peer",
+        action="append",
+        choices=PEER_NAMES + OPTIONAL_PEER_NAMES,
+        help="may be repeated (default: all but vitess)",
+    )
     parser.add_argument("--quick", action="store_true", help="a hundredth of the data and few samples, as a check")
     parser.add_argument("--scale", type=float, help=f"multiplies the rows and the offsets; at least {QUICK_SCALE}")
     default_output = Path(__file__).resolve().parents[1] / "target/bench"

@@ -15,12 +15,14 @@ from .peers.pager import Case, Pager, Peer
 from .peers.postgres_fdw import postgres_fdw
 from .peers.shardingsphere import shardingsphere
 from .peers.spider import spider
+from .peers.vitess import vitess
 from .postgres_data import SERVER_SETTINGS, PostgresOrders
 from .report import Figure, Table
 
 FIRST_JUMP = "Riffle, first jump"
 RIFFLE_STORE = "Riffle"
 PEER_NAMES = ["riffle", "walk", "one-table", "fdw", "shardingsphere", "spider", "pinot"]
+OPTIONAL_PEER_NAMES = ["vitess"]
 USUAL_SHARDS = 8
 
 Peers = Mapping[str, Peer]
@@ -53,6 +55,11 @@ class Lab:
             **self._chosen("shardingsphere", "ShardingSphere-JDBC", partial(shardingsphere, jvm)),
         }
         self.mariadb_peers = {**self.common_peers, **self._chosen("spider", "Spider", spider)}
+        self.mysql_peers = {
+            **self.common_peers,
+            **self._chosen("vitess", "Riffle, on the wire port", riffle.first_jump_on_port),
+            **self._chosen("vitess", "Vitess", vitess),
+        }
         self.port_peers = {
             **self._chosen("riffle", FIRST_JUMP, riffle.first_jump),
             **self._chosen("riffle", "The same, on the wire port", riffle.first_jump_on_port),

@@ -10,7 +10,7 @@ from harness.riffle import create_positions
 from . import fleets, indexed
 from .cluster import Cluster, in_parallel
 from .lab import FIRST_JUMP, RIFFLE_STORE, USUAL_SHARDS, Lab, fill
-from .mariadb_data import mariadb_cluster
+from .mariadb_data import MYSQL_VERSION, mariadb_cluster, mysql_cluster
 from .peers import riffle
 from .peers.baselines import one_table
 from .peers.pager import Case
@@ -102,6 +102,14 @@ def mariadb(lab: Lab) -> Table:
     return table
 
 
+def mysql(lab: Lab) -> Table:
+    setup = f"{lab.rows:,} rows on {USUAL_SHARDS} hash-placed shards of MySQL {MYSQL_VERSION}."
+    table = Table("MySQL", setup, "Offset", FIRST_JUMP)
+    with mysql_cluster(lab.rows, USUAL_SHARDS) as cluster:
+        fill(table, Case(cluster, BY_TIME, lab.limits), lab.mysql_peers, _labelled(lab, [0, 10_000, 1_000_000]))
+    return table
+
+
 def logical(lab: Lab) -> Table:
     rows, offset = lab.scaled(2_400_000), lab.scaled(2_000_000)
     setup = f"{rows:,} rows behind {fleets.SERVERS} URLs, after a write to each. Deep pages are at about {offset:,}."
@@ -161,6 +169,7 @@ SCENARIOS: Mapping[str, Callable[[Lab], Table]] = {
         port,
         stored,
         mariadb,
+        mysql,
         logical,
     )
 }

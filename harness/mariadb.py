@@ -25,16 +25,23 @@ class MariaDb(DatabaseServer):
     """utf8mb4, with the superuser `root`.
 
     `settings` are `mariadbd` options without their dashes. `files` are written to `dir`, and a setting names one
-    as `../NAME`. If `$MYSQL_BIN` names a directory, MySQL's `mysqld` from there runs instead.
+    as `../NAME`. If `mysql_bin` or `$MYSQL_BIN` names a directory, MySQL's `mysqld` from there runs instead.
     """
 
     admin_database = "mysql"
 
-    def __init__(self, settings: Mapping[str, object] | None = None, *, files: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        settings: Mapping[str, object] | None = None,
+        *,
+        files: Mapping[str, str] | None = None,
+        mysql_bin: str | None = None,
+    ) -> None:
         super().__init__()
         self.settings = {**DEFAULT_SETTINGS, **(settings or {})}
         self._files = files or {}
-        self._mysqld = Path(os.environ["MYSQL_BIN"], "mysqld") if os.environ.get("MYSQL_BIN") else None
+        mysql_bin = mysql_bin or os.environ.get("MYSQL_BIN")
+        self._mysqld = Path(mysql_bin, "mysqld") if mysql_bin else None
         if self._mysqld:
             # Its second protocol would listen on a fixed port of every address.
             self.settings["mysqlx"] = "OFF"
