@@ -196,7 +196,7 @@ impl MySql {
             own_timeout: None,
             tag: Arc::default(),
             undo: String::new(),
-            undo_variables: String::new(),
+            variables: Default::default(),
             keeps_snapshot: false,
             filled: Default::default(),
             quickest_script: Duration::MAX,

@@ -8,6 +8,7 @@ mod position;
 mod positions;
 mod stage;
 mod types;
+mod variables;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use mysql_async::{Conn, Opts, Params, Row, Value};
 pub(super) use positions::Positions;
 
 use self::modes::Modes;
+use self::variables::Variables;
 use super::{
     Connection, ENDED_BY_ADMINISTRATOR, Greeting, LOCK_NOT_AVAILABLE, Opening, Outlet, Position, SNAPSHOT_LOST, Stamp,
 };
@@ -39,10 +41,9 @@ struct Link {
     /// The account's or the server's limit on a statement, which Riffle may only tighten.
     own_timeout: Option<Duration>,
     tag: Arc<str>,
-    /// Statements that undo what this session set or made.
+    /// Statements that undo what this session alone set or made.
     undo: String,
-    /// Those that undo the client's variables, which come last.
-    undo_variables: String,
+    variables: Variables,
     /// Its transaction outlasts each session.
     keeps_snapshot: bool,
     /// The session's temporary tables that have been given rows.
@@ -87,7 +88,7 @@ impl Link {
     }
 
     /// The client's variables, with the modes that are to hold. Only a client's own ask for groups to be checked.
-    fn variables(&mut self, opening: &Opening) -> Vec<(String, String)> {
+    fn client_variables(&mut self, opening: &Opening) -> Vec<(String, String)> {
         let (modes, mut variables): (Vec<_>, Vec<_>) =
             opening.settings.iter().cloned().partition(|(name, _)| name == "sql_mode");
         self.modes = match modes.last() {
@@ -104,25 +105,15 @@ impl Link {
         self.script(format!("SET sql_mode = {}", Value::from(list).as_sql(false))).await.map(drop)
     }
 
-    /// Gives the statements that set a client's variables, each ended by a semicolon.
-    fn set_variables(&mut self, variables: &[(String, String)]) -> String {
-        let mut text = String::new();
-        for (name, value) in variables {
-            let value = value.parse::<u64>().map_or_else(|_| Value::from(value), Value::from).as_sql(false);
-            // MariaDB gives a parameter the collation of the client's character set, which only NAMES sets.
-            let (set, undo) = match name.as_str() {
-                "collation_connection" => (format!("NAMES utf8mb4 COLLATE {value}"), "NAMES utf8mb4".to_owned()),
-                _ => (
-                    format!("@riffle_{name} = @@{name}, {name} = {value}"),
-                    format!("{name} = @riffle_{name}, @riffle_{name} = NULL"),
-                ),
-            };
-            text += &format!("SET {set}; ");
-            self.undo_variables += &format!("; SET {undo}");
-            // The driver keeps statements prepared by their text, and each keeps the mode and collation that it had.
-            self.tag = format!("{}/* {name}={} */ ", self.tag, value.replace('*', "")).into();
+    /// The time is in whole seconds, so that most sessions have the same.
+    fn limits(&self, opening: &Opening) -> String {
+        let ours = Duration::from_secs(opening.timeout.as_secs().min(1_000_000) + 3);
+        let (limit, lock_wait) =
+            (self.own_timeout.map_or(ours, |own| own.min(ours)), opening.lock_wait.map_or("DEFAULT", |_| "1"));
+        match self.is_mariadb {
+            true => format!("max_statement_time = {}, lock_wait_timeout = {lock_wait}", limit.as_secs_f64()),
+            false => format!("max_execution_time = {}, lock_wait_timeout = {lock_wait}", limit.as_millis()),
         }
-        text
     }
 
     /// Runs Riffle's own statements in one trip, and gives each one's rows.
@@ -146,32 +137,20 @@ impl Connection for Link {
         if let Some(home) = &opening.home {
             self.enter(home).await?;
         }
-        self.tag = opening.tag.shared.clone();
-        let variables = self.variables(opening);
-        let mut text = self.set_variables(&variables);
+        let (client, limits) = (self.client_variables(opening), self.limits(opening));
+        let mut text = self.variables.change_to(client, limits);
+        self.tag = format!("{}{}", opening.tag.shared, self.variables.comments()).into();
         if !text.is_empty() && !opening.stages.is_empty() {
             self.script(std::mem::take(&mut text) + "DO 0").await?;
         }
         for stage in &opening.stages {
             stage::create(self, stage).await?;
         }
-        let ours = opening.timeout.min(Duration::from_secs(1_000_000)) + Duration::from_secs(2);
-        let limit = self.own_timeout.map_or(ours, |own| own.min(ours));
-        text += &match self.is_mariadb {
-            true => format!("SET max_statement_time = {}", limit.as_secs_f64()),
-            false => format!("SET max_execution_time = {}", limit.as_millis()),
-        };
         if opening.freeze_clock {
-            text += ", timestamp = @@timestamp";
+            text += "SET timestamp = @@timestamp; ";
             self.undo += "; SET timestamp = DEFAULT";
         }
-        if opening.lock_wait.is_some() {
-            text += ", lock_wait_timeout = 1";
-            self.undo += "; SET lock_wait_timeout = DEFAULT";
-        }
-        if !self.keeps_snapshot {
-            text += "; START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
-        }
+        text += if self.keeps_snapshot { "DO 0" } else { "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY" };
         text.extend(opening.watched.as_deref().map(catalog::definitions));
         let results = self.script(text).await?;
         // Nothing that these servers report proves that a shard is unchanged.
@@ -280,7 +259,7 @@ impl Connection for Link {
     /// Only temporary tables were written, and committing them is quicker than rolling them back.
     async fn end(&mut self) -> Result<()> {
         self.filled.clear();
-        let undo = std::mem::take(&mut self.undo) + &std::mem::take(&mut self.undo_variables);
+        let undo = std::mem::take(&mut self.undo);
         self.script(format!("{}{undo}", if self.keeps_snapshot { "DO 0" } else { "COMMIT" })).await.map(drop)
     }
 
