@@ -83,6 +83,8 @@ pub(crate) struct Opening {
     pub snapshot: Option<Arc<Exported>>,
     /// With one, the query's tables, which must not have been rewritten since. Not all of them can be `locked`.
     pub table_names: Arc<[String]>,
+    /// The stamp must say how far the replica has got.
+    pub is_on_replica: bool,
 }
 
 /// A comment to put before each statement that reads rows.
@@ -104,8 +106,8 @@ pub(crate) struct Stamp {
     pub round_trip: Option<Duration>,
     /// The server's own id for the process or thread that holds the snapshot.
     pub backend: Option<u64>,
-    /// How far a PostgreSQL standby has got through its primary's log.
-    pub replayed: Option<u64>,
+    /// How far a replica had got through its primary's writes.
+    replayed: Option<Position>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -106,12 +106,13 @@ impl Pool {
         })
     }
 
-    /// Behind a pooler, a connection outlives a replica's restart. So a snapshot that says how far it has got is checked too.
+    /// Behind a pooler, a connection outlives a replica's restart. So each snapshot is checked too.
     pub async fn begin(&self, lease: &mut Lease, opening: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>> {
         let (site, applied) = (self.site.clone(), self.connections.manager().applied());
-        let stamp = lease.begin(opening).await?;
-        let check = move |stamp: Stamp| match stamp.replayed.zip(applied) {
-            Some((replayed, applied)) if applied.progress.values().any(|count| *count > replayed) => {
+        let on_replica = applied.is_some().then(|| Opening { is_on_replica: true, ..opening.clone() });
+        let stamp = lease.begin(on_replica.as_ref().unwrap_or(opening)).await?;
+        let check = move |stamp: Stamp| match stamp.replayed.as_ref().zip(applied) {
+            Some((replayed, applied)) if !replayed.covers(&applied) => {
                 site.has_failed.store(true, Relaxed);
                 Err(gone_back())
             }

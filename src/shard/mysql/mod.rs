@@ -150,16 +150,18 @@ impl Connection for Link {
             text += "SET timestamp = @@timestamp; ";
             self.undo += "; SET timestamp = DEFAULT";
         }
+        text.extend(opening.is_on_replica.then(|| format!("{}; ", position::query(self, true))));
         text += if self.keeps_snapshot { "DO 0" } else { "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY" };
         text.extend(opening.watched.as_deref().map(catalog::definitions));
-        let results = self.script(text).await?;
+        let mut results = self.script(text).await?;
+        let replayed = opening.is_on_replica.then(|| position::take(self, &mut results, true));
         // Nothing that these servers report proves that a shard is unchanged.
         let stamp = Stamp {
             version: None,
             fingerprint: opening.watched.as_ref().map(|_| catalog::fingerprint(&results)),
             round_trip: Some(self.quickest_script),
             backend: Some(self.conn.id().into()),
-            replayed: None,
+            replayed,
         };
         Ok(std::future::ready(Ok(stamp)).boxed())
     }

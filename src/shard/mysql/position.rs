@@ -4,20 +4,31 @@ use std::collections::BTreeMap;
 
 use super::Link;
 use crate::Result;
+use crate::row::Batch;
 use crate::shard::Position;
 
 pub(super) async fn read(link: &mut Link, as_replica: bool) -> Result<Position> {
-    let variable = match (link.is_mariadb, as_replica) {
-        (true, true) => "@@gtid_slave_pos",
-        (true, false) => "IF(@@log_bin, @@gtid_binlog_pos, '')",
-        (false, _) => "IF(@@global.gtid_mode = 'ON', @@global.gtid_executed, '')",
-    };
-    let found = link.script(format!("SELECT {variable}")).await?;
-    let text = found[0].row(0).string(0);
+    let mut results = link.script(query(link, as_replica).to_owned()).await?;
+    Ok(take(link, &mut results, as_replica))
+}
+
+/// The LIMIT overrides a client's `sql_select_limit`.
+pub(super) fn query(link: &Link, as_replica: bool) -> &'static str {
+    match (link.is_mariadb, as_replica) {
+        (true, true) => "SELECT @@gtid_slave_pos LIMIT 1",
+        (true, false) => "SELECT IF(@@log_bin, @@gtid_binlog_pos, '') LIMIT 1",
+        (false, _) => "SELECT IF(@@global.gtid_mode = 'ON', @@global.gtid_executed, '') LIMIT 1",
+    }
+}
+
+/// Takes the query's row out of a script's results, among which it is the first.
+pub(super) fn take(link: &Link, results: &mut [Batch], as_replica: bool) -> Position {
+    let found = results.iter_mut().find(|rows| !rows.is_empty()).map(std::mem::take);
+    let text = found.map(|rows| rows.row(0).string(0)).unwrap_or_default();
     let progress = if link.is_mariadb { of_mariadb(&text) } else { of_mysql(&text, as_replica) };
     // A pool's connection may have left the database of its URL.
     let identity = link.opts.db_name().unwrap_or_default().to_owned();
-    Ok(Position { identity, is_replica: !progress.is_empty(), progress })
+    Position { identity, is_replica: !progress.is_empty(), progress }
 }
 
 /// `0-1-100,1-2-7`: for each domain, the server that wrote last and a count.

@@ -182,11 +182,10 @@ impl Connection for Link {
             "SELECT system_identifier || ' ' || current_database(), pg_is_in_recovery(), ({lsn} - '0/0')::int8 FROM pg_control_system()"
         );
         let found = self.query(&Statement::new(text, [])).await?;
-        let progress = found.row(0).get(2).integer().map(|bytes| (String::new(), bytes.unsigned_abs()));
         Ok(Position {
             identity: found.row(0).string(0),
             is_replica: found.row(0).flag(1),
-            progress: progress.into_iter().collect(),
+            progress: found.row(0).get(2).integer().map(opening::progress).unwrap_or_default(),
         })
     }
 

@@ -1,11 +1,13 @@
 //! The statements that begin a snapshot, and say what it shows.
 
+use std::collections::BTreeMap;
+
 use postgres_protocol::escape::escape_literal;
 
 use super::{fingerprint, members, quoted};
 use crate::error::fail;
 use crate::row::{Batch, Value};
-use crate::shard::{Exported, Opening, SNAPSHOT_LOST, Stamp, snapshot_ended};
+use crate::shard::{Exported, Opening, Position, SNAPSHOT_LOST, Stamp, snapshot_ended};
 use crate::sql::{Plan, Statement};
 use crate::{ErrorKind, Result};
 
@@ -92,8 +94,13 @@ pub(super) fn stamp(described: Result<Batch>, imported: Option<&Exported>) -> Re
         fingerprint: row.get(3).string(),
         round_trip: None,
         backend: row.get(4).integer().map(i64::unsigned_abs),
-        replayed: row.get(6).integer().map(i64::unsigned_abs),
+        replayed: row.get(6).integer().map(|bytes| Position { progress: progress(bytes), ..Position::default() }),
     })
+}
+
+/// The log is one stream, counted in bytes.
+pub(super) fn progress(bytes: i64) -> BTreeMap<String, u64> {
+    [(String::new(), bytes.unsigned_abs())].into()
 }
 
 /// An expression for a table, among these and the locked ones, whose file is newer than the snapshot. It would look empty.
