@@ -111,6 +111,7 @@ DETECTED = [
         [WARM, "ALTER TABLE orders RENAME seen TO was", HIDE, "ALTER TABLE orders RENAME was TO seen"],
     ),
     ("postgres", [events.TABLE], ["DROP TABLE orders", events.TABLE, FILL, HIDE]),
+    ("postgres", [events.TABLE], ["CREATE TABLE heir () INHERITS (orders)", "INSERT INTO heir VALUES (4000, 1, 1)"]),
     ("postgres", PARTITIONED["postgres"], ["TRUNCATE low"]),
     ("postgres", PARTITIONED["postgres"], ["ALTER TABLE orders DETACH PARTITION low"]),
     ("postgres", PARTITIONED["postgres"], ["ALTER TABLE low DISABLE TRIGGER USER", HIDE]),
@@ -201,7 +202,7 @@ def test_pages_stay_right(lab, engine, definition, writes, state):
         assert (assert_right(database, broker.client) == "positions") <= (state == "trusted")
     assert states(shard) == [state]
     positions(shard, "verify", status=int(state == "untrusted"))
-    if CASCADE not in writes:
+    if CASCADE not in writes and "INHERITS" not in writes[0]:
         positions(shard, "verify", "--repair")
 
 

@@ -63,24 +63,21 @@ impl PositionSql for Positions {
             statements.push(format!("ALTER TABLE {} {last}", part(suffix)));
         }
         statements.extend(TABLES.into_iter().flat_map(|suffix| shown_to_readers(&part(suffix), &table)));
-        statements.extend([seal_function(blueprint), guard_function(blueprint), log_function(blueprint)]);
+        statements.extend(
+            [seal_function, guard_function, row_log_function, statement_log_function].map(|write| write(blueprint)),
+        );
         statements.push(format!("GRANT EXECUTE ON FUNCTION {}() TO PUBLIC", part("_seal")));
-        statements.push(format!("REVOKE ALL ON FUNCTION {}(), {}(regclass) FROM PUBLIC", part("_log"), part("_guard")));
+        statements.push(format!("REVOKE ALL ON FUNCTION {} FROM PUBLIC", private_functions(name)));
         statements.extend(triggers(blueprint));
         statements.push(format!("UPDATE {} SET seal = {}", part(""), self.seal(name)));
         statements
     }
 
-    /// The triggers go with their function.
+    /// The triggers go with their functions.
     fn drop(&self, name: &IndexName) -> Vec<String> {
         let part = |suffix| name.part(DIALECT, suffix);
         vec![
-            format!(
-                "DROP FUNCTION IF EXISTS {}(), {}(), {}(regclass) CASCADE",
-                part("_log"),
-                part("_seal"),
-                part("_guard")
-            ),
+            format!("DROP FUNCTION IF EXISTS {}(), {} CASCADE", part("_seal"), private_functions(name)),
             format!("DROP TABLE IF EXISTS {}", TABLES.map(part).join(", ")),
         ]
     }
@@ -124,6 +121,11 @@ impl PositionSql for Positions {
     }
 }
 
+fn private_functions(name: &IndexName) -> String {
+    let [row_log, statement_log, guard] = ["_log", "_log_all", "_guard"].map(|suffix| name.part(DIALECT, suffix));
+    format!("{row_log}(), {statement_log}(), {guard}(regclass)")
+}
+
 /// An array of the ids of the table and of all beneath it.
 fn with_partitions(Blueprint { name, definition, .. }: &Blueprint<'_>) -> String {
     format!(
@@ -156,24 +158,31 @@ fn shown_to_readers(part: &str, table: &str) -> [String; 3] {
     ]
 }
 
-/// A table gets a new file when it is truncated or rewritten, and a catalog row a new `xmin` whenever it changes. Without
-/// the OFFSET, PostgreSQL would scan a small catalog, and look up the names again for each of its rows.
+/// A table gets a new file when it is truncated or rewritten, and a catalog row a new `xmin` whenever it changes. Each
+/// request runs this, so its plan is fixed: left alone, PostgreSQL would plan it each time, and scan the small catalogs.
 fn seal_function(blueprint: &Blueprint<'_>) -> String {
-    let name = blueprint.name;
-    let own = TABLES.map(|suffix| format!("to_regclass({})::oid", literal(&name.part(DIALECT, suffix)))).join(", ");
+    let Blueprint { name, definition, table, .. } = blueprint;
+    let id = |table: String| format!("to_regclass({})::oid", literal(&table));
+    let indexed = match table.is_deep {
+        true => with_partitions(blueprint),
+        false => format!("ARRAY[{}]", id(name.beside(DIALECT, &definition.table))),
+    };
     let body = format!(
-        "BEGIN RETURN (SELECT md5(string_agg(concat_ws(' ', c.oid, c.relfilenode, \
-         ARRAY(SELECT xmin FROM pg_trigger WHERE tgrelid = c.oid AND starts_with(tgname, {}) ORDER BY tgname), \
-         ARRAY(SELECT xmin FROM pg_attribute WHERE attrelid = c.oid AND attname IN ({}) ORDER BY attname), \
-         ARRAY(SELECT xmin FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno), \
-         starts_with(c.relname, {0}) AND EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = c.oid)), ';' ORDER BY c.oid)) \
-         FROM unnest({} || ARRAY[{own}]) id, LATERAL (SELECT oid, relname, relfilenode FROM pg_class WHERE oid = id OFFSET 0) c); END",
+        "DECLARE indexed oid[] := {indexed}; own oid[] := ARRAY[{}]; \
+         BEGIN RETURN (SELECT md5(array_agg(fact ORDER BY fact)::text) FROM (\
+         SELECT ARRAY[oid, relfilenode] FROM pg_class WHERE oid = ANY (indexed || own) UNION ALL \
+         SELECT ARRAY[oid, xmin::text::oid] FROM pg_trigger WHERE tgrelid = ANY (indexed) AND starts_with(tgname, {}) UNION ALL \
+         SELECT ARRAY[attrelid, xmin::text::oid] FROM pg_attribute WHERE attrelid = ANY (indexed || own) AND attname IN ({}) UNION ALL \
+         SELECT ARRAY[inhparent, xmin::text::oid] FROM pg_inherits WHERE inhrelid = ANY (indexed) UNION ALL \
+         SELECT ARRAY[inhparent, inhrelid] FROM pg_inherits WHERE inhparent = ANY (indexed || own) UNION ALL \
+         SELECT ARRAY[srrelid, srsubid] FROM pg_subscription_rel WHERE srrelid = ANY (own)) facts (fact)); END",
+        TABLES.map(|suffix| id(name.part(DIALECT, suffix))).join(", "),
         literal(&name.stem),
         key_names(blueprint),
-        with_partitions(blueprint)
     );
     format!(
-        "CREATE FUNCTION {}() RETURNS text LANGUAGE plpgsql STABLE {FIXED_PATH} AS {}",
+        "CREATE FUNCTION {}() RETURNS text LANGUAGE plpgsql STABLE {FIXED_PATH} SET plan_cache_mode = force_generic_plan \
+         SET enable_seqscan = off SET enable_bitmapscan = off AS {}",
         name.part(DIALECT, "_seal"),
         literal(&body)
     )
@@ -200,35 +209,48 @@ fn guard_function(blueprint: &Blueprint<'_>) -> String {
     worked_out(&format!("{} || quote_literal('BEGIN RETURN ' || {} || '; END')", literal(&head), keys_stand(blueprint)))
 }
 
-/// It logs nothing once a key is renamed, when it would fail the write, nor for a later partition, which could come and go
-/// unseen. Both break the seal. If the schema is renamed, it finds the table of changes by its id, which is slower.
-fn log_function(blueprint: &Blueprint<'_>) -> String {
-    let Blueprint { name, definition, .. } = blueprint;
-    let changes = name.part(DIALECT, "_changes");
-    let all_new = format!("SELECT 1, {} FROM riffle_new", definition.columns(DIALECT, "riffle_new."));
-    let for_one_row = |[new, old]: [&str; 2], insert: &dyn Fn(String) -> String| {
-        let [new, old] = [new, old].map(|row| definition.columns(DIALECT, row));
+/// Logs all of an INSERT's rows. With a function of its own, it evaluates only the two conditions that it needs, and
+/// each one costs a single insert two per cent.
+fn statement_log_function(blueprint: &Blueprint<'_>) -> String {
+    let rows = format!("SELECT 1, {} FROM riffle_new", blueprint.definition.columns(DIALECT, "riffle_new."));
+    log_function(blueprint, "_log_all", "", &|_, insert| insert(rows.clone()))
+}
+
+/// A later partition gets this trigger too, but could come and go unseen, so its rows are not logged. It breaks the seal.
+fn row_log_function(blueprint: &Blueprint<'_>) -> String {
+    log_function(blueprint, "_log", "TG_RELID = ANY (%1$L::oid[]) AND ", &|rows, insert| {
+        let [new, old] = rows.map(|row| blueprint.definition.columns(DIALECT, row));
         format!(
             "IF TG_OP = 'INSERT' THEN {}; ELSIF TG_OP = 'DELETE' THEN {}; ELSE {}; END IF",
             insert(format!("VALUES (1, {new})")),
             insert(format!("VALUES (-1, {old})")),
             insert(format!("VALUES (-1, {old}), (1, {new})"))
         )
-    };
+    })
+}
+
+/// Writes the logging, given how the new and old rows are named, and how rows are inserted.
+type Logging<'a> = &'a dyn Fn([&str; 2], &dyn Fn(String) -> String) -> String;
+
+/// It logs nothing once a key is renamed, when it would fail the write. That breaks the seal. If the schema is renamed, it
+/// finds the table of changes by its id, which is slower.
+fn log_function(blueprint: &Blueprint<'_>, suffix: &str, only_if: &str, logging: Logging<'_>) -> String {
+    let Blueprint { name, definition, .. } = blueprint;
+    let changes = name.part(DIALECT, "_changes");
     let by_name = |rows| format!("INSERT INTO {changes} {rows}");
     let by_id = |rows| {
         format!("EXECUTE 'INSERT INTO ' || riffle_changes::regclass || {} USING NEW, OLD", literal(&format!(" {rows}")))
     };
     let head = format!(
         "CREATE FUNCTION {}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER {FIXED_PATH} AS ",
-        name.part(DIALECT, "_log")
+        name.part(DIALECT, suffix)
     );
-    // Each expression that is evaluated costs a single insert a per cent or two, and `NEW` alone is not one.
-    let body = "BEGIN IF TG_RELID = ANY (%1$L::oid[]) AND to_regclass(%2$L)::oid = %3$L::oid THEN \
-        IF TG_LEVEL = 'STATEMENT' AND %4$s(%5$L::regclass) THEN %9$s; ELSIF %4$s(%5$L::regclass) THEN %6$s; END IF; \
-        ELSIF TG_RELID = ANY (%1$L::oid[]) AND pg_relation_filenode(%3$L::regclass) IS NOT NULL AND %7$s THEN \
-        DECLARE riffle_changes oid := %3$L; BEGIN IF TG_LEVEL = 'STATEMENT' THEN %10$s; ELSE %8$s; END IF; END; \
-        END IF; RETURN NEW; END";
+    // `NEW` alone is not evaluated, as NULL would be.
+    let body = format!(
+        "BEGIN IF {only_if}to_regclass(%2$L)::oid = %3$L::oid THEN IF %4$s(%5$L::regclass) THEN %6$s; END IF; \
+         ELSIF TG_RELID = ANY (%1$L::oid[]) AND pg_relation_filenode(%3$L::regclass) IS NOT NULL AND %7$s THEN \
+         DECLARE riffle_changes oid := %3$L; BEGIN %8$s; END; END IF; RETURN NEW; END"
+    );
     let id = |table: &str| format!("{}::regclass::oid", literal(table));
     let arguments = [
         with_partitions(blueprint),
@@ -236,13 +258,11 @@ fn log_function(blueprint: &Blueprint<'_>) -> String {
         id(&changes),
         literal(&name.part(DIALECT, "_guard")),
         id(&name.beside(DIALECT, &definition.table)),
-        literal(&for_one_row(["NEW.", "OLD."], &by_name)),
+        literal(&logging(["NEW.", "OLD."], &by_name)),
         keys_stand(blueprint),
-        literal(&for_one_row(["($1).", "($2)."], &by_id)),
-        literal(&by_name(all_new.clone())),
-        literal(&by_id(all_new)),
+        literal(&logging(["($1).", "($2)."], &by_id)),
     ];
-    worked_out(&format!("{} || quote_literal(format({}, {}))", literal(&head), literal(body), arguments.join(", ")))
+    worked_out(&format!("{} || quote_literal(format({}, {}))", literal(&head), literal(&body), arguments.join(", ")))
 }
 
 /// One trigger for a whole INSERT is much quicker, but fires neither for a partition's rows nor under logical replication.
@@ -252,20 +272,17 @@ fn triggers(Blueprint { name, definition, table, .. }: &Blueprint<'_>) -> Vec<St
     let (when_moved, is_alone) =
         (format!("FOR EACH ROW WHEN ({})", moved.join(" OR ")), !table.is_deep && table.partition_of.is_empty());
     let mut triggers = vec![
-        ("insert", "INSERT", "FOR EACH ROW", if is_alone { "REPLICA" } else { "ALWAYS" }),
-        ("delete", "DELETE", "FOR EACH ROW", "ALWAYS"),
-        ("update", "UPDATE", &when_moved, "ALWAYS"),
+        ("insert", "INSERT", "FOR EACH ROW", "_log", if is_alone { "REPLICA" } else { "ALWAYS" }),
+        ("delete", "DELETE", "FOR EACH ROW", "_log", "ALWAYS"),
+        ("update", "UPDATE", &when_moved, "_log", "ALWAYS"),
     ];
-    triggers.extend(is_alone.then_some((
-        "inserts",
-        "INSERT",
-        "REFERENCING NEW TABLE AS riffle_new FOR EACH STATEMENT",
-        "",
-    )));
-    let (table, log, stem) = (name.beside(DIALECT, &definition.table), name.part(DIALECT, "_log"), &name.stem);
-    let statements = |(suffix, event, how, role)| {
+    let whole = ("inserts", "INSERT", "REFERENCING NEW TABLE AS riffle_new FOR EACH STATEMENT", "_log_all", "");
+    triggers.extend(is_alone.then_some(whole));
+    let (table, stem) = (name.beside(DIALECT, &definition.table), &name.stem);
+    let statements = |(suffix, event, how, function, role)| {
+        let function = name.part(DIALECT, function);
         [
-            format!("CREATE TRIGGER {stem}_{suffix} AFTER {event} ON {table} {how} EXECUTE FUNCTION {log}()"),
+            format!("CREATE TRIGGER {stem}_{suffix} AFTER {event} ON {table} {how} EXECUTE FUNCTION {function}()"),
             format!("ALTER TABLE {table} ENABLE {role} TRIGGER {stem}_{suffix}"),
         ]
     };
