@@ -178,7 +178,9 @@ impl<'a> Tally<'a> {
             high
         );
         let chosen = self.inputs.engine.among_rows(sql!("riffle_block"), sql!("SELECT riffle_block {}", blocks));
-        let folded = sql!("(SELECT min(riffle_before) {}) + sum(riffle_rows) OVER riffle_run", blocks);
+        // Left as a decimal, the sum would be slow to add to and compare.
+        let folded =
+            sql!("(SELECT min(riffle_before) {}) + {}", blocks, self.whole(sql!("sum(riffle_rows) OVER riffle_run")));
         self.kept(self.summed(
             self.marks_where(chosen),
             folded,

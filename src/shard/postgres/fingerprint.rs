@@ -54,10 +54,15 @@ pub(super) fn expression(names: &Names) -> String {
         );
         tables = "(SELECT ids FROM watched)::oid[]".to_owned();
     }
-    let mut parts: Vec<String> = CATALOGS
-        .iter()
-        .map(|(catalog, key)| format!("SELECT xmin FROM {catalog} WHERE {key} = ANY ({tables})"))
-        .collect();
+    let rows_of = |ids: &str| CATALOGS.map(|(catalog, key)| format!("SELECT xmin FROM {catalog} WHERE {key} = {ids}"));
+    let mut parts = match names.members.is_empty() {
+        // A small catalog is scanned, and an array would have its names looked up again for each row.
+        true => vec![format!(
+            "SELECT xmin FROM unnest({tables}) id, LATERAL ({} OFFSET 0) own",
+            rows_of("id").join(" UNION ALL ")
+        )],
+        false => Vec::from(rows_of(&format!("ANY ({tables})"))),
+    };
     if !names.functions.is_empty() {
         let functions: Vec<String> = names.functions.iter().map(|name| escape_literal(name)).collect();
         parts.push(format!("SELECT xmin FROM pg_proc WHERE proname IN ({})", functions.join(", ")));
