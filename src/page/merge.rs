@@ -1,13 +1,14 @@
 //! Merges the shards' streams, holding about one batch of each.
 
 use std::cmp::Ordering;
+use std::collections::BinaryHeap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
-use super::{Cut, Order, Source, Start, rank};
+use super::{Cut, Key, Order, Source, Start, rank};
 use crate::Result;
 use crate::row::{Batch, BatchStream, Row, Value};
 
@@ -124,19 +125,22 @@ impl<'s> Merge<'s> {
 
     fn pick_locally(&mut self, needed: u64) {
         let order = self.source.order();
-        let mut heap: Vec<usize> = (0..self.lanes.len()).filter(|shard| !self.lanes[*shard].is_dry()).collect();
-        let is_below =
-            |lanes: &[Lane], a: usize, b: usize| compare(order, lanes[a].head(), lanes[b].head()).then(a.cmp(&b));
-        heap.sort_by(|a, b| is_below(&self.lanes, *a, *b));
-        while let Some(&shard) = heap.first().filter(|_| (self.picks.len() as u64) < needed) {
-            let lane = &mut self.lanes[shard];
-            self.picks.push((shard, lane.next));
-            lane.next += 1;
-            if lane.is_dry() {
-                return;
+        let (batches, mut next): (Vec<&Batch>, Vec<usize>) =
+            self.lanes.iter().map(|lane| (&lane.batch, lane.next)).unzip();
+        let head = |shard: usize, index: usize| Head::new(order, shard, batches[shard].row(index));
+        let waiting = (0..next.len()).filter(|shard| next[*shard] < batches[*shard].len());
+        let mut heap: BinaryHeap<Head<'_>> = waiting.map(|shard| head(shard, next[shard])).collect();
+        while let Some(mut first) = heap.peek_mut().filter(|_| (self.picks.len() as u64) < needed) {
+            let shard = first.shard;
+            self.picks.push((shard, next[shard]));
+            next[shard] += 1;
+            if next[shard] == batches[shard].len() {
+                break;
             }
-            sift_down(&mut heap, |a, b| is_below(&self.lanes, a, b).is_lt());
+            *first = head(shard, next[shard]);
         }
+        drop(heap);
+        self.lanes.iter_mut().zip(next).for_each(|(lane, next)| lane.next = next);
     }
 
     async fn pick_ranked(&mut self) -> Result<()> {
@@ -165,10 +169,6 @@ impl Lane {
 
     fn may_have_more(&self) -> bool {
         self.stream.is_some() || self.allowance == Some(0)
-    }
-
-    fn head(&self) -> Row<'_> {
-        self.batch.row(self.next)
     }
 
     /// Leaves the lane dry only if its shard has ended. Ranking costs a trip, so for it the lane is filled right up.
@@ -249,18 +249,44 @@ fn compare(order: &Order, a: Row<'_>, b: Row<'_>) -> Ordering {
     Ordering::Equal
 }
 
-/// `BinaryHeap` cannot compare through borrowed lanes.
-fn sift_down(heap: &mut [usize], is_below: impl Fn(usize, usize) -> bool) {
-    let mut parent = 0;
-    loop {
-        let mut child = 2 * parent + 1;
-        if child + 1 < heap.len() && is_below(heap[child + 1], heap[child]) {
-            child += 1;
-        }
-        if child >= heap.len() || is_below(heap[parent], heap[child]) {
-            return;
-        }
-        heap.swap(parent, child);
-        parent = child;
+/// A lane's next row. The first in the order is the greatest, which is what a heap gives.
+struct Head<'a> {
+    /// The first key, if it is a number or a time, such that the smaller comes first. That settles most comparisons.
+    ordinal: Option<i64>,
+    order: &'a Order,
+    row: Row<'a>,
+    shard: usize,
+}
+
+impl<'a> Head<'a> {
+    #[inline(always)]
+    fn new(order: &'a Order, shard: usize, row: Row<'a>) -> Self {
+        let ordinal =
+            |key: &Key| row.ordinal(key.column).map(|value| if key.order.descending { !value } else { value });
+        Self { ordinal: order.keys.first().and_then(ordinal), order, row, shard }
     }
 }
+
+impl Ord for Head<'_> {
+    #[inline(always)]
+    fn cmp(&self, other: &Self) -> Ordering {
+        match self.ordinal.zip(other.ordinal) {
+            Some((own, others)) if own != others => others.cmp(&own),
+            _ => compare(self.order, other.row, self.row).then(other.shard.cmp(&self.shard)),
+        }
+    }
+}
+
+impl PartialOrd for Head<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Head<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Head<'_> {}

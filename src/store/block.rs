@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use zstd::bulk::{Compressor, Decompressor};
-use zstd::zstd_safe::CParameter;
+use zstd::zstd_safe::{CParameter, ParamSwitch};
 
 use super::Metadata;
 use crate::{ErrorKind, Result};
@@ -28,6 +28,10 @@ fn compressor() -> std::io::Result<Compressor<'static>> {
     let mut compressor = Compressor::new(ZSTD_LEVEL)?;
     compressor.set_parameter(CParameter::HashLog(10))?;
     compressor.set_parameter(CParameter::MinMatch(7))?;
+    // Looking for matches at longer steps saves a quarter of the time, for a tenth more bytes. By itself it would also
+    // turn off the coding of the bytes between matches, which halves hex digits.
+    compressor.set_parameter(CParameter::TargetLength(4))?;
+    compressor.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable))?;
     Ok(compressor)
 }
 
