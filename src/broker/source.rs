@@ -14,7 +14,7 @@ use super::attempt::Run;
 use super::snapshot::Snapshot;
 use crate::Result;
 use crate::error::fail;
-use crate::page::{Cut, Key, Order, Source, Start, Ties, United};
+use crate::page::{Cut, Key, Order, Source, Start, Ties, United, leap_in_two_steps};
 use crate::plan::{Gap, Reading, Rows};
 use crate::row::{Batch, BatchStream, Cell, Value};
 use crate::shard::Session;
@@ -88,7 +88,7 @@ impl<'a> Shards<'a> {
     }
 
     /// Nothing if none of the server's shards is asked.
-    fn statement(&self, shard: usize, write: impl FnOnce(&Reading<'_>) -> Statement) -> Option<Statement> {
+    fn statement<T>(&self, shard: usize, write: impl FnOnce(&Reading<'_>) -> T) -> Option<T> {
         let (members, ceiling) = (&self.members[self.session_index(shard)], self.ceiling.lock().clone());
         (!members.is_empty()).then(|| write(&self.reading.of(members, ceiling.as_deref())))
     }
@@ -118,17 +118,20 @@ impl<'a> Shards<'a> {
         let steps = self.cursor_steps(shard, from, stride, count);
         let cursor = steps.as_ref().and_then(|steps| steps.sample).map(|sample| sample.cursor);
         let statement = steps.or_else(|| self.statement(shard, |reading| reading.fences(from.map(gap), stride, count)));
-        let found = self.fetch(shard, statement).await?;
+        let cuts = self.cuts(&self.fetch(shard, statement).await?);
+        if let Some(open) = cursor.zip(cuts.last().cloned()).filter(|_| cuts.len() as u64 == count) {
+            self.cursors.lock().insert(shard, open);
+        }
+        Ok(cuts)
+    }
+
+    fn cuts(&self, fences: &Batch) -> Vec<Cut> {
         let width = self.order.keys.len();
         let cut = |row: crate::row::Row<'_>| {
             let nth = row.cells().nth(width).and_then(Cell::integer).unwrap_or(1);
             Cut::after(&self.order, row.cells().take(width).map(Cell::to_value).collect(), nth as u64)
         };
-        let cuts: Vec<Cut> = found.rows().map(cut).collect();
-        if let Some(open) = cursor.zip(cuts.last().cloned()).filter(|_| cuts.len() as u64 == count) {
-            self.cursors.lock().insert(shard, open);
-        }
-        Ok(cuts)
+        fences.rows().map(cut).collect()
     }
 
     /// Opens a cursor, or reads on in one that stands at `from`, where that is the quickest way to fences.
@@ -174,6 +177,14 @@ impl Source for Shards<'_> {
             cuts.push(cut);
         }
         Ok(cuts)
+    }
+
+    async fn leap(&self, shard: usize, from: Option<&Cut>, lead: u64, stride: u64, count: u64) -> Result<Vec<Cut>> {
+        if let Some(Some(statement)) = self.statement(shard, |reading| reading.leap(from.map(gap), lead, stride, count))
+        {
+            return Ok(self.cuts(&self.session(shard).fetch(statement).await?));
+        }
+        leap_in_two_steps(self, shard, from, (lead, stride, count)).await
     }
 
     async fn count(&self, shard: usize, from: Option<&Cut>, to: Option<&Cut>) -> Result<u64> {

@@ -10,18 +10,19 @@ use futures::future::try_join_all;
 use super::fences::Fence;
 use super::seek::{FENCES_PER_SHARD, FETCHABLE_ROWS};
 use super::shares::DEVIATIONS;
-use super::{Fences, Source, Start};
+use super::{Cut, Fences, Source, Start};
 use crate::Result;
 
 /// Fences this close leave nothing to refine.
 const LEAST_STRIDE: u64 = FETCHABLE_ROWS - 8;
 /// Each shard's first rows, by which a first jump judges how all are mixed.
 const SCOUTED_ROWS: u64 = 4096;
-/// A shorter walk is not worth two more trips.
+/// A shorter walk is not worth scouting.
 const LEAST_SCOUTED_SHARE: u64 = 8 * SCOUTED_ROWS;
 
 /// Windows for a page with no earlier one to go by, if the shards' first rows are as evenly mixed as a hash deals them.
-pub(super) async fn scout(source: &dyn Source, start: &Start) -> Result<Option<Vec<Range<u64>>>> {
+/// If not, the fences that showed it go into the empty `map`, as the walk's first.
+pub(super) async fn scout(source: &dyn Source, start: &Start, map: &mut Fences) -> Result<Option<Vec<Range<u64>>>> {
     let (shard_count, margin) = (start.from.len(), DEVIATIONS * SCOUTED_ROWS.isqrt());
     let share = start.skip / shard_count as u64;
     // Among ties, a shard numbers the rows that it passes over.
@@ -29,21 +30,21 @@ pub(super) async fn scout(source: &dyn Source, start: &Start) -> Result<Option<V
         return Ok(None);
     }
     let pairs = try_join_all(start.from.iter().enumerate().map(async |(shard, from)| {
-        let Some(low) = source.fences(shard, from.as_ref(), SCOUTED_ROWS - margin, 1).await?.pop() else {
-            return Ok(None);
-        };
-        let high = source.fences(shard, Some(&low), 2 * margin, 1).await?.pop();
-        let fence = |cut, passed| Fence { shard, passed, cut };
-        Result::Ok(high.map(|high| [fence(low, SCOUTED_ROWS - margin), fence(high, SCOUTED_ROWS + margin)]))
+        let cuts = source.leap(shard, from.as_ref(), SCOUTED_ROWS - margin, 2 * margin, 1).await?;
+        let fence = |(cut, passed)| Fence { shard, passed, cut };
+        Result::Ok(cuts.into_iter().zip([SCOUTED_ROWS - margin, SCOUTED_ROWS + margin]).map(fence).collect::<Vec<_>>())
     }))
     .await?;
-    let Some(pairs) = pairs.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
     let mut fences = Fences::new(shard_count);
-    fences.extend(source, pairs.into_iter().flatten().collect()).await?;
-    let is_even = fences.sorted[..shard_count].iter().all(|fence| fence.passed < SCOUTED_ROWS);
+    fences.extend(source, pairs.concat()).await?;
+    let is_low = |fence: &Fence| fence.passed < SCOUTED_ROWS;
+    if fences.sorted.len() < 2 * shard_count || !fences.sorted[..shard_count].iter().all(is_low) {
+        map.sorted = fences.sorted;
+        return Ok(None);
+    }
     // Going too far costs a second walk, so the windows allow for as much skew as the first rows could hide.
     let window = share - share / SCOUTED_ROWS * margin..share + DEVIATIONS * share.isqrt();
-    Ok(is_even.then(|| vec![window; shard_count]))
+    Ok(Some(vec![window; shard_count]))
 }
 
 /// Leaves alone the shards of which `map` knows anything.
@@ -52,13 +53,10 @@ pub(super) async fn leap(source: &dyn Source, start: &Start, windows: &[Range<u6
     let unknown = (0..last.len()).filter(|shard| last[*shard].is_none() && map.ends[*shard].is_none());
     let replies = try_join_all(unknown.map(async |shard| {
         let (lead, rows) = (windows[shard].start.max(1), windows[shard].end - windows[shard].start);
-        let Some(cut) = source.fences(shard, start.from[shard].as_ref(), lead, 1).await?.pop() else {
-            return Ok(None);
-        };
         let stride = (rows / FENCES_PER_SHARD).max(LEAST_STRIDE);
         let asked = rows / stride + 1;
-        let cuts = source.fences(shard, Some(&cut), stride, asked).await?;
-        Result::Ok(Some((Fence { shard, passed: lead, cut }, stride, asked, cuts)))
+        let mut cuts = source.leap(shard, start.from[shard].as_ref(), lead, stride, asked).await?.into_iter();
+        Result::Ok(cuts.next().map(|cut| (Fence { shard, passed: lead, cut }, stride, asked, cuts.collect())))
     }))
     .await?;
     let (mut new, mut landings, mut strides) = (Vec::new(), vec![None; last.len()], 0);
@@ -74,4 +72,18 @@ pub(super) async fn leap(source: &dyn Source, start: &Start, windows: &[Range<u6
         map.dense_from = map.dense_from.max(passed + strides);
     }
     Ok(())
+}
+
+/// [`Source::leap`], for a shard that has no one statement for it.
+pub(crate) async fn leap_in_two_steps(
+    source: &dyn Source,
+    shard: usize,
+    from: Option<&Cut>,
+    (lead, stride, count): (u64, u64, u64),
+) -> Result<Vec<Cut>> {
+    let mut cuts = source.fences(shard, from, lead, 1).await?;
+    if let Some(landing) = cuts.first().cloned() {
+        cuts.extend(source.fences(shard, Some(&landing), stride, count).await?);
+    }
+    Ok(cuts)
 }

@@ -28,6 +28,7 @@ use std::sync::Arc;
 pub(crate) use approach::{Pivots, United, approach};
 use async_trait::async_trait;
 pub(crate) use fences::Fences;
+pub(crate) use leap::leap_in_two_steps;
 pub(crate) use lookup_twice::lookup_twice;
 pub(crate) use marks::{Ask, BLOCK_MARKS, BLOCK_ROWS, Bracket, Guesses, MARK_ROWS, Mark, Marked, Marks, Spot, bracket};
 pub(crate) use merge::{Merge, Picked};
@@ -170,6 +171,9 @@ pub(crate) trait Source: Sync {
 
     /// The gaps after every `stride`-th row from `from`: `count` of them, or fewer if the shard ends.
     async fn fences(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Result<Vec<Cut>>;
+
+    /// The gap after `lead` rows from `from`, and then up to `count` fences beyond it.
+    async fn leap(&self, shard: usize, from: Option<&Cut>, lead: u64, stride: u64, count: u64) -> Result<Vec<Cut>>;
 
     /// The number of rows between two gaps.
     async fn count(&self, shard: usize, from: Option<&Cut>, to: Option<&Cut>) -> Result<u64>;

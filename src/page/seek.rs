@@ -59,7 +59,7 @@ pub(crate) async fn seek(
     }
     let windows = match shares.windows(skip) {
         _ if walk != Walk::Leaping => None,
-        None if map.sorted.is_empty() => scout(source, &start).await?,
+        None if map.sorted.is_empty() => scout(source, &start, Arc::make_mut(map)).await?,
         windows => windows,
     };
     if let Some(windows) = windows {

@@ -127,6 +127,10 @@ impl Source for Vectors {
         Ok(cuts)
     }
 
+    async fn leap(&self, shard: usize, from: Option<&Cut>, lead: u64, stride: u64, count: u64) -> Result<Vec<Cut>> {
+        leap_in_two_steps(self, shard, from, (lead, stride, count)).await
+    }
+
     async fn count(&self, shard: usize, from: Option<&Cut>, to: Option<&Cut>) -> Result<u64> {
         Ok((to.map_or(self.shards[shard].len(), |to| self.index(shard, to)) - self.start(shard, from)) as u64)
     }

@@ -22,16 +22,24 @@ impl Reading<'_> {
         let (cases, unique) = (self.after(from), self.ordered.unique);
         let skipped = from.and_then(|gap| gap.ties).unwrap_or(0);
         let walk = || self.keys_from(from, Some(stride.saturating_mul(count).saturating_add(skipped)), 0);
-        let can_hop =
-            self.walks_one_index() && self.keys.iter().filter(|key| key.nullable).count() <= MOST_NULLABLE_HOP_KEYS;
         self.statement(&match self.fencing() {
             _ if unique && count == 1 => self.carried(self.keys_from(from, Some(1), stride - 1)),
             Fencing::Sampled if unique => {
                 return Statement { sample: Some(Sample { stride, count, cursor: 0 }), ..self.statement(&walk()) };
             }
-            Fencing::Hops if can_hop => self.hops(&cases, stride, count),
+            Fencing::Hops if self.can_hop() => self.hops(&cases, stride, stride, count),
             Fencing::Sampled | Fencing::Hops | Fencing::Numbered { .. } => self.numbered(walk(), skipped, stride),
         })
+    }
+
+    /// The key of the `lead`-th row and then `count` fences, where one statement is as quick as two.
+    pub fn leap(&self, from: Option<Gap<'_>>, lead: u64, stride: u64, count: u64) -> Option<Statement> {
+        (self.fencing() == Fencing::Hops && self.can_hop())
+            .then(|| self.statement(&self.hops(&self.after(from), lead, stride, count + 1)))
+    }
+
+    fn can_hop(&self) -> bool {
+        self.walks_one_index() && self.keys.iter().filter(|key| key.nullable).count() <= MOST_NULLABLE_HOP_KEYS
     }
 
     /// The key of the row that has `offset` others between it and the gap, whether or not they tie.
@@ -49,7 +57,7 @@ impl Reading<'_> {
     }
 
     /// OFFSET passes over index entries far faster than a window function numbers them.
-    fn hops(&self, cases: &[Case], stride: u64, count: u64) -> Sql {
+    fn hops(&self, cases: &[Case], lead: u64, stride: u64, count: u64) -> Sql {
         let previous: Vec<Operand> =
             (0..self.keys.len()).map(|index| Operand::Unknown(sql!("riffle_hop.{}", column(index)))).collect();
         let beyond = predicate::cases(self.inputs.engine.execution(), &self.keys, &previous, false);
@@ -57,7 +65,7 @@ impl Reading<'_> {
             "WITH RECURSIVE riffle_hop AS (SELECT 1 AS riffle_n, riffle_keys.* FROM ({}) riffle_keys UNION ALL \
              SELECT riffle_n + 1, riffle_keys.* FROM riffle_hop, LATERAL ({}) riffle_keys WHERE riffle_n < {}) \
              SELECT {} FROM riffle_hop",
-            self.key_select(cases, Some(1), stride - 1),
+            self.key_select(cases, Some(1), lead - 1),
             self.key_select(&beyond, Some(1), stride - 1),
             self.inputs.number(count),
             self.carried_keys()
