@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::attempt::Run;
 use super::gather::{Gathered, slices};
@@ -28,6 +28,9 @@ impl Run<'_> {
             return Ok(found);
         }
         let rows = self.gather_and_stage(gather, reason).await?;
+        if let Some(columns) = &gather.sums {
+            return self.add_up(&rows[0], columns, range, sink).await;
+        }
         let (window, mut total) = (self.request.window, None);
         if range.with_total || range.counts_from_end() {
             total = Some(total_within(window, self.count_answer(coordinator, &rows).await?));
@@ -35,6 +38,25 @@ impl Run<'_> {
         let span = range.span(window, total)?;
         let read = self.read_answer(coordinator, &rows, span.within(window), span.rows, sink).await?;
         Ok(span.found(read, total.filter(|_| range.with_total)))
+    }
+
+    /// Serves a range of an answer of one row: the sums of these columns of counts.
+    async fn add_up(&self, counts: &[Batch], columns: &[usize], range: &Range, sink: &mut dyn Sink) -> Result<Found> {
+        let (window, mut answer) = (self.request.window, Batch::default());
+        for (output, form) in sink.selection(self.prepared.columns.len()) {
+            let sum: i64 =
+                counts.iter().flat_map(Batch::rows).filter_map(|row| row.get(columns[output]).integer()).sum();
+            let binary = sum.to_be_bytes();
+            answer.push(if form == Form::Binary { Cell::Bytes(&binary) } else { Cell::Int(sum) });
+        }
+        answer.end_row();
+        let total = total_within(window, 1);
+        let span = range.span(window, Some(total))?;
+        let wanted = span.within(window);
+        sink.begin(&self.prepared.columns).await?;
+        let answer = Some(answer).filter(|_| wanted.limit != Some(0));
+        let read = pour(answer, stream::empty().boxed(), wanted.offset, span.rows, sink).await?;
+        Ok(span.found(read, range.with_total.then_some(total)))
     }
 
     /// Runs the subqueries whose values the rest of the plan needs.

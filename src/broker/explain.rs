@@ -145,7 +145,9 @@ impl Broker {
             Method::Coordinator(coordinator) => {
                 let statement =
                     self.explain_coordinator(request, coordinator, &inputs, window, range, &mut found).await?;
-                found.add("run the coordinator query", false, statement);
+                if coordinator.gather.sums.is_none() {
+                    found.add("run the coordinator query", false, statement);
+                }
                 if plan.shape == "gather" && !coordinator.gather.fragments.is_empty() && !coordinator.gather.is_led() {
                     found.advice.push(
                         "every live page gathers the rows again; to read many pages, store the result".to_owned(),

@@ -24,8 +24,10 @@ def is_remembered(cluster, client):
         return page["plan"]["rowsFetched"]
 
     def tell(asked, sql):
-        cost(asked, sql)
-        cost(client, STEADY)
+        # After two requests in a row that each found a commit, the broker would not look for what it remembers.
+        for _ in range(2):
+            cost(asked, sql)
+            cost(client, STEADY)
         # Any commit on the server, such as autovacuum's, ends what is remembered. The steady query shows one.
         for _ in range(50):
             cluster.whole.run("SELECT pg_current_xact_id()")

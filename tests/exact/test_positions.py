@@ -90,6 +90,7 @@ def test_counts_come_from_it(indexed, engine):
     ]:
         reply = client.sql(sql, params=params)
         assert (rows(reply), reply["plan"]["strategy"]) == (cluster.expected(sql, params).rows, "positions")
+        assert params or reply["plan"]["roundTrips"] <= 1
     for sql in ["SELECT count(seen) FROM orders", "SELECT count(*) FROM orders WHERE seen = 77 AND kind = 0"]:
         assert rows(client.sql(sql)) == cluster.expected(sql).rows
     sql = "SELECT id, count(*) OVER () FROM orders ORDER BY seen, id LIMIT 3 OFFSET 20000"

@@ -24,6 +24,16 @@ def test_a_named_cursor_gives_every_row(agree, binary):
     assert len(agree(read, autocommit=False)) == 3000
 
 
+@pytest.mark.parametrize("binary", [False, True], ids=["text", "binary"])
+def test_counts_come_in_either_format(agree, binary):
+    def read(connection):
+        sql = "SELECT count(*), count(nullif(id, 7)) FROM orders"
+        with connection.cursor("counts", binary=binary) as cursor:
+            return [*cursor.execute(sql), *connection.execute(sql, binary=binary)]
+
+    assert agree(read, autocommit=False) == [(3050, 3049)] * 2
+
+
 def test_a_scrollable_cursor_outlives_its_transaction(agree):
     def scroll(connection):
         with connection.cursor("held", scrollable=True, withhold=True) as cursor:

@@ -30,6 +30,8 @@ pub struct Distributed {
     pub coordinator: Paged,
     pub coercions: Vec<Coercion>,
     pub led: Option<Led>,
+    /// If the coordinator query only adds up counts: the fragment's column for each output.
+    pub sums: Option<Vec<usize>>,
 }
 
 impl Context<'_> {
@@ -82,7 +84,7 @@ impl Context<'_> {
     /// For a query that is not the user's own, and is never paged.
     pub fn distribute_whole(&mut self, mut query: Query) -> Result<Distributed> {
         let order = self.order_outputs(&mut query, &[], Reach::AllShards)?;
-        self.distribute_ordered(query, order)
+        Ok(Distributed { sums: None, ..self.distribute_ordered(query, order)? })
     }
 
     fn distribute_ordered(&mut self, mut query: Query, order: OutputOrder) -> Result<Distributed> {
@@ -101,7 +103,8 @@ impl Context<'_> {
             self.give_each_read_its_own_table(&mut query)?;
         }
         self.origins.clear();
-        Ok(Distributed { coordinator: order.over(query), coercions, led: None })
+        let sums = self.summed_counts(&query);
+        Ok(Distributed { coordinator: order.over(query), coercions, led: None, sums })
     }
 
     fn distribute_query(&mut self, query: &mut Query) {

@@ -43,11 +43,11 @@ impl Sieve {
 impl Coordinator {
     pub(in crate::plan) fn new(
         context: &mut Context<'_>,
-        Distributed { coordinator, coercions, led }: Distributed,
+        Distributed { coordinator, coercions, led, sums }: Distributed,
     ) -> Self {
         let ordered = Ordered::new(context, &coordinator);
         let (lead, sieve) = led.map(|led| (led.lead, led.sieve)).unzip();
-        let gather = Gather { lead, ..Gather::new(context, coercions, &ordered.from) };
+        let gather = Gather { lead, sums, ..Gather::new(context, coercions, &ordered.from) };
         let sieve = sieve.flatten().and_then(|(column, query)| {
             let mut own = context.clone();
             let distributed = own.distribute_whole(query).ok()?;

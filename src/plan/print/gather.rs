@@ -26,6 +26,8 @@ pub struct Gather {
     pub(super) coercions: Vec<Coercion>,
     /// Set if the first fragment leads.
     pub lead: Option<Lead>,
+    /// Set if the answer is the sums of these columns of the only fragment. The coordinator query is then not run.
+    pub sums: Option<Vec<usize>>,
 }
 
 /// What stands for the fragments' rows in a statement.
@@ -64,7 +66,7 @@ impl Gather {
         {
             fragment.copies = reader.pieces().iter().filter(|piece| **piece == Piece::Rows(at)).count().max(1);
         }
-        Self { fragments, coercions, lead: None }
+        Self { fragments, coercions, lead: None, sums: None }
     }
 
     pub fn is_led(&self) -> bool {
@@ -115,7 +117,8 @@ impl Gather {
         let has_arrays = inputs.engine.execution().supply == Supply::Arrays;
         let is_staged =
             |fragment: &Fragment| !fragment.is_inline(inputs.engine) || (has_arrays && !fragment.indexed.is_empty());
-        let staged = self.fragments.iter().enumerate().filter(|(_, fragment)| is_staged(fragment));
+        let staged =
+            self.fragments.iter().enumerate().filter(|(_, fragment)| self.sums.is_none() && is_staged(fragment));
         let stage = |fragment: &Fragment, copy| Stage {
             name: table_name(fragment, copy),
             shape: fragment.shape(inputs),

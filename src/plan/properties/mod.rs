@@ -2,6 +2,7 @@
 
 mod colocation;
 mod confinement;
+mod counting;
 mod digits;
 mod distribution;
 mod keys;

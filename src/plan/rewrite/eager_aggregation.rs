@@ -173,7 +173,7 @@ impl Aggregator<'_, '_> {
         if call.counts_every_row() {
             // A made-up row of NULLs counts as one.
             let counts = Call::scalar("coalesce", vec![self.partials.add(call.clone().into(), false), Expr::number(1)]);
-            return Some(self.partials.total_count(counts.into()));
+            return Some(self.partials.context.total_count(counts.into()));
         }
         // Aggregates skip NULLs.
         let skips_made_up_rows = call.args.iter().any(is_null_without_columns);

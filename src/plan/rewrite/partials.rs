@@ -46,12 +46,6 @@ impl<'p, 'a> Partials<'p, 'a> {
         Self { context, exchange, sums_distinct, columns: Vec::new() }
     }
 
-    /// Adds up counts, with the type of a count.
-    pub fn total_count(&self, counts: Expr) -> Expr {
-        let total = Expr::from(Call::scalar("coalesce", vec![sum(counts), Expr::number(0)]));
-        self.context.engine.semantics().count_type.into_iter().fold(total, Expr::cast)
-    }
-
     /// What finishes the aggregate, if it can be split.
     pub fn combination(&mut self, call: &Call) -> Option<Expr> {
         let (context, name) = (self.context, call.name.as_str());
@@ -73,7 +67,7 @@ impl<'p, 'a> Partials<'p, 'a> {
         Some(match name {
             "count" => {
                 let counts = self.add(partial("count"), false);
-                self.total_count(counts)
+                context.total_count(counts)
             }
             "sum" if semantics.sums_widen => {
                 let sums = self.add(partial("sum"), false);

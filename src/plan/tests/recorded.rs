@@ -47,6 +47,9 @@ fn outline(dialect: Dialect, plan: &Plan, lines: &mut Vec<String>) {
     plan.method.gather().into_iter().for_each(|gather| fragments(dialect, gather, lines));
     lines.extend(match &plan.method {
         Method::Rows(rows) => Some(format!("rows: {}", shown(dialect, &rows.outline(dialect)))),
+        Method::Coordinator(coordinator) if coordinator.gather.sums.is_some() => {
+            Some("added up by the broker".to_owned())
+        }
         Method::Coordinator(coordinator) => {
             Some(format!("coordinator: {}", shown(dialect, &coordinator.outline(dialect))))
         }
