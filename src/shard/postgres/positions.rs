@@ -50,18 +50,20 @@ impl PositionSql for Positions {
                 "0 AS riffle_block, 0::bigint AS riffle_before, 0::bigint AS riffle_rows",
                 "ADD PRIMARY KEY (riffle_block), SET (fillfactor = 50)",
             ),
+            // With no identity, a publication of all tables would forbid deleting from these.
             (
                 "_marks",
                 "0 AS riffle_block, 0::smallint AS riffle_slot, 0::bigint AS riffle_rows",
-                "ADD PRIMARY KEY (riffle_block, riffle_slot)",
+                "REPLICA IDENTITY FULL",
             ),
-            // With no identity, a publication of all tables would forbid deleting from it.
             ("_changes", "0::smallint AS riffle_delta", "REPLICA IDENTITY FULL"),
         ] {
             let keys = definition.columns(DIALECT, "");
             statements.push(format!("CREATE TABLE {} AS SELECT {own}, {keys} FROM {table} WITH NO DATA", part(suffix)));
             statements.push(format!("ALTER TABLE {} {last}", part(suffix)));
         }
+        // It holds each block's id once, and so is a third of the size of a primary key.
+        statements.push(format!("CREATE INDEX ON {} (riffle_block)", part("_marks")));
         statements.extend(TABLES.into_iter().flat_map(|suffix| shown_to_readers(&part(suffix), &table)));
         statements.extend(
             [seal_function, guard_function, row_log_function, statement_log_function].map(|write| write(blueprint)),
