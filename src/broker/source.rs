@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::StreamExt;
-use futures::future::OptionFuture;
+use futures::future::{OptionFuture, try_join_all};
 use parking_lot::Mutex;
 
 use super::attempt::Run;
@@ -17,13 +17,15 @@ use crate::error::fail;
 use crate::page::{Cut, Key, Order, Source, Start, Ties, United, leap_in_two_steps};
 use crate::plan::{Gap, Reading, Rows};
 use crate::row::{Batch, BatchStream, Cell, Value};
-use crate::shard::Session;
+use crate::shard::{Session, Stamp};
 use crate::sql::{Dialect, Member, Sample, Statement};
 
 /// MySQL sorts by a prefix of each value. This many bytes fit in it under any collation.
 const MYSQL_MAX_KEY_BYTES: usize = 16_000;
 /// About how much longer MySQL takes to number a row than to pass over it.
 const NUMBERING_TIME: Duration = Duration::from_micros(2);
+/// Within this, the trips of three more statements take less time than numbering a leap's window.
+const NEAR_TRIP: Duration = Duration::from_micros(700);
 
 pub(super) struct Shards<'a> {
     snapshot: &'a Snapshot<'a>,
@@ -185,6 +187,15 @@ impl Source for Shards<'_> {
             return Ok(self.cuts(&self.session(shard).fetch(statement).await?));
         }
         leap_in_two_steps(self, shard, from, (lead, stride, count)).await
+    }
+
+    async fn has_dear_fences(&self) -> Result<bool> {
+        if !self.reading.numbers_rows_for_fences() {
+            return Ok(false);
+        }
+        let stamps = try_join_all(self.snapshot.sessions.iter().map(Session::stamp)).await?;
+        let is_near = |stamp: &Stamp| stamp.round_trip.is_some_and(|trip| trip < NEAR_TRIP);
+        Ok(stamps.iter().all(is_near))
     }
 
     async fn count(&self, shard: usize, from: Option<&Cut>, to: Option<&Cut>) -> Result<u64> {

@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use super::fences::Fence;
 use super::seek::{FENCES_PER_SHARD, FETCHABLE_ROWS};
 use super::shares::DEVIATIONS;
-use super::{Cut, Fences, Source, Start};
+use super::{Cut, Fences, Shares, Source, Start};
 use crate::Result;
 
 /// Fences this close leave nothing to refine.
@@ -20,15 +20,35 @@ const SCOUTED_ROWS: u64 = 4096;
 /// A shorter walk is not worth scouting.
 const LEAST_SCOUTED_SHARE: u64 = 8 * SCOUTED_ROWS;
 
-/// Windows for a page with no earlier one to go by, if the shards' first rows are as evenly mixed as a hash deals them.
-/// If not, the fences that showed it go into the empty `map`, as the walk's first.
-pub(super) async fn scout(source: &dyn Source, start: &Start, map: &mut Fences) -> Result<Option<Vec<Range<u64>>>> {
+/// How to start on a page of shards that keep changing.
+pub(super) enum Outset {
+    Walk,
+    /// To these rows of each shard.
+    Leap(Vec<Range<u64>>),
+    /// By counting, since the shards are evenly mixed or the page is too near for that to matter.
+    HomeIn,
+}
+
+/// Goes by earlier pages, or else by the shards' first rows.
+pub(super) async fn outset(source: &dyn Source, start: &Start, map: &mut Fences, shares: &Shares) -> Result<Outset> {
+    // Among ties, a shard numbers the rows that it passes over.
+    let may_guess = map.sorted.is_empty() && source.order().unique;
+    let windows = match shares.windows(start.skip) {
+        Some(windows) => Some(windows),
+        None if !may_guess => None,
+        None if start.skip / (start.from.len() as u64) < LEAST_SCOUTED_SHARE => return Ok(Outset::HomeIn),
+        None => scout(source, start, map).await?,
+    };
+    let Some(windows) = windows else { return Ok(Outset::Walk) };
+    let is_even = windows.iter().map(|window| window.start).max() < windows.iter().map(|window| window.end).min();
+    Ok(if may_guess && is_even && source.has_dear_fences().await? { Outset::HomeIn } else { Outset::Leap(windows) })
+}
+
+/// Windows for a page, if the shards' first rows are as evenly mixed as a hash deals them. If not, the fences that showed
+/// it go into the empty `map`, as the walk's first.
+async fn scout(source: &dyn Source, start: &Start, map: &mut Fences) -> Result<Option<Vec<Range<u64>>>> {
     let (shard_count, margin) = (start.from.len(), DEVIATIONS * SCOUTED_ROWS.isqrt());
     let share = start.skip / shard_count as u64;
-    // Among ties, a shard numbers the rows that it passes over.
-    if share < LEAST_SCOUTED_SHARE || !source.order().unique {
-        return Ok(None);
-    }
     let pairs = try_join_all(start.from.iter().enumerate().map(async |(shard, from)| {
         let cuts = source.leap(shard, from.as_ref(), SCOUTED_ROWS - margin, 2 * margin, 1).await?;
         let fence = |(cut, passed)| Fence { shard, passed, cut };

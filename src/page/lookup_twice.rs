@@ -10,6 +10,8 @@
 
 use futures::future::try_join_all;
 
+use super::seek::FETCHABLE_ROWS;
+use super::shares::DEVIATIONS;
 use super::{Cut, Source, Start, rank};
 use crate::Result;
 
@@ -37,5 +39,22 @@ pub(crate) async fn lookup_twice(source: &dyn Source, start: Start) -> Result<St
         }
     }))
     .await?;
-    Ok(Start::new(pivots.into_iter().map(Some).collect(), start.skip - below.iter().sum::<u64>()))
+    let passed = start.passed.iter().zip(&below).map(|(before, below)| before + below).collect();
+    Ok(Start { passed, ..Start::new(pivots.into_iter().map(Some).collect(), start.skip - below.iter().sum::<u64>()) })
+}
+
+/// Looks up again from each pivot. Where rows are evenly mixed, each step leaves about the square root of what the last
+/// one did. Says whether it got near, and gives up at the first step that shows them not to be.
+pub(super) async fn home_in(source: &dyn Source, mut start: Start) -> Result<(Start, bool)> {
+    let shard_count = start.from.len() as u64;
+    while start.skip > FETCHABLE_ROWS * shard_count {
+        let before = start.skip;
+        start = lookup_twice(source, start).await?;
+        if start.skip > before / 2 {
+            return Ok((start, false));
+        }
+    }
+    let share = start.skip / shard_count;
+    start.reach.fill(start.skip.min(share + (DEVIATIONS + 1) * share.isqrt()));
+    Ok((start, true))
 }

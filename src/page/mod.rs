@@ -143,9 +143,9 @@ pub(crate) struct Start {
     pub from: Vec<Option<Cut>>,
     /// Rows to discard before the page.
     pub skip: u64,
-    /// For each shard, a bound on its share of the discarded rows.
+    /// For each shard, a bound on its share of the discarded rows. A merge takes it only as a guess.
     pub reach: Vec<u64>,
-    /// For each shard, the rows that fences have moved `from` past.
+    /// For each shard, the rows that `from` has been moved past.
     passed: Vec<u64>,
 }
 
@@ -174,6 +174,9 @@ pub(crate) trait Source: Sync {
 
     /// The gap after `lead` rows from `from`, and then up to `count` fences beyond it.
     async fn leap(&self, shard: usize, from: Option<&Cut>, lead: u64, stride: u64, count: u64) -> Result<Vec<Cut>>;
+
+    /// Whether a few more statements take less time than close fences do.
+    async fn has_dear_fences(&self) -> Result<bool>;
 
     /// The number of rows between two gaps.
     async fn count(&self, shard: usize, from: Option<&Cut>, to: Option<&Cut>) -> Result<u64>;

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 
-use super::leap::{leap, scout};
+use super::leap::{Outset, leap, outset};
+use super::lookup_twice::home_in;
 use super::{Fences, Shares, Source, Start};
 use crate::Result;
 
@@ -57,13 +58,20 @@ pub(crate) async fn seek(
     if skip < map.dense_from {
         *map = Arc::new(Fences::new(start.from.len()));
     }
-    let windows = match shares.windows(skip) {
-        _ if walk != Walk::Leaping => None,
-        None if map.sorted.is_empty() => scout(source, &start, Arc::make_mut(map)).await?,
-        windows => windows,
-    };
-    if let Some(windows) = windows {
-        leap(source, &start, &windows, Arc::make_mut(map)).await?;
+    if walk == Walk::Leaping {
+        match outset(source, &start, Arc::make_mut(map), shares).await? {
+            Outset::Walk => {}
+            Outset::Leap(windows) => leap(source, &start, &windows, Arc::make_mut(map)).await?,
+            Outset::HomeIn => {
+                let (mut start, is_near) = home_in(source, start).await?;
+                if !is_near {
+                    let (mut map, mut unshared) = (Fences::new(start.from.len()).into(), Shares::default());
+                    start = Box::pin(seek(source, start, Walk::Coarse, &mut map, &mut unshared)).await?;
+                }
+                shares.note_page(&start);
+                return Ok(start);
+            }
+        }
     }
     let mut has_walked = false;
     loop {

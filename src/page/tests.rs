@@ -18,6 +18,7 @@ struct Vectors {
     shards: Vec<Vec<i64>>,
     order: Order,
     batch_rows: usize,
+    has_dear_fences: bool,
     moved: AtomicU64,
     walked: AtomicU64,
     probes: AtomicU64,
@@ -35,6 +36,7 @@ impl Vectors {
             shards,
             order,
             batch_rows: 97,
+            has_dear_fences: false,
             moved: 0.into(),
             walked: 0.into(),
             probes: 0.into(),
@@ -129,6 +131,10 @@ impl Source for Vectors {
 
     async fn leap(&self, shard: usize, from: Option<&Cut>, lead: u64, stride: u64, count: u64) -> Result<Vec<Cut>> {
         leap_in_two_steps(self, shard, from, (lead, stride, count)).await
+    }
+
+    async fn has_dear_fences(&self) -> Result<bool> {
+        Ok(self.has_dear_fences)
     }
 
     async fn count(&self, shard: usize, from: Option<&Cut>, to: Option<&Cut>) -> Result<u64> {
@@ -271,6 +277,16 @@ fn a_first_jump_leaps_over_hashed_rows_and_loses_little_on_others() {
 }
 
 #[test]
+fn hashed_rows_need_no_fences_where_those_are_dear() {
+    let source = Vectors { has_dear_fences: true, ..Vectors::new(place(0, 1_000_000, 8, 1), true, false) };
+    for (offset, probes_each) in [(600_000, 4), (600_050, 2), (10_000, 1)] {
+        assert_eq!(source.jump(offset, 50, LEAP).unwrap()[0].0, offset as i64);
+        let (probes, moved) = (source.probes.swap(0, Relaxed), source.moved.swap(0, Relaxed));
+        assert!(probes <= 8 * probes_each && moved < 1200, "at {offset}: {probes} probes, {moved} rows");
+    }
+}
+
+#[test]
 fn a_first_jump_is_exact_where_only_the_first_rows_are_evenly_mixed() {
     for placement in 1..4 {
         let later = place(placement, 360_000, 4, 1);
@@ -278,8 +294,10 @@ fn a_first_jump_is_exact_where_only_the_first_rows_are_evenly_mixed() {
         let joined =
             shards.map(|(first, later)| first.into_iter().chain(later.iter().map(|key| key + 40_000)).collect());
         let shards: Vec<Vec<i64>> = joined.collect();
-        for offset in [140_000, 399_990, 400_000, i64::MAX] {
-            let page = Vectors::new(shards.clone(), true, false).jump(offset as u64, 50, LEAP).unwrap();
+        let offsets = [140_000, 399_990, 400_000, i64::MAX];
+        for (offset, has_dear_fences) in offsets.into_iter().flat_map(|offset| [(offset, false), (offset, true)]) {
+            let source = Vectors { has_dear_fences, ..Vectors::new(shards.clone(), true, false) };
+            let page = source.jump(offset as u64, 50, LEAP).unwrap();
             let keys: Vec<i64> = page.iter().map(|row| row.0).collect();
             assert_eq!(keys, (offset..400_000).take(50).collect::<Vec<_>>(), "placement {placement}");
         }

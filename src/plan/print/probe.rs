@@ -118,9 +118,12 @@ impl Reading<'_> {
     /// Whether a statement for each fence is less work for the shard. MySQL numbers rows in a temporary table, and cannot
     /// hop within one statement.
     pub fn can_hop_one_by_one(&self, stride: u64) -> bool {
-        matches!(self.fencing(), Fencing::Numbered { .. })
-            && stride >= LEAST_STRIDE_OF_A_STATEMENT
-            && self.walks_one_index()
+        self.numbers_rows_for_fences() && stride >= LEAST_STRIDE_OF_A_STATEMENT
+    }
+
+    /// Though an index could pass over them.
+    pub fn numbers_rows_for_fences(&self) -> bool {
+        matches!(self.fencing(), Fencing::Numbered { .. }) && self.walks_one_index()
     }
 
     fn fencing(&self) -> Fencing {
