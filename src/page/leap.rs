@@ -8,13 +8,15 @@ use std::ops::Range;
 use futures::future::try_join_all;
 
 use super::fences::Fence;
-use super::seek::{FENCES_PER_SHARD, FETCHABLE_ROWS};
+use super::seek::{FENCES_PER_SHARD, FETCHABLE_ROWS, MIN_STRIDE};
 use super::shares::DEVIATIONS;
 use super::{Cut, Fences, Shares, Source, Start};
 use crate::Result;
 
 /// Fences this close leave nothing to refine.
-const LEAST_STRIDE: u64 = FETCHABLE_ROWS - 8;
+const CLOSE_STRIDE: u64 = FETCHABLE_ROWS - 8;
+/// A narrow window still has this many, which leaves fewer rows to fetch.
+const LEAST_FENCES: u64 = 20;
 /// Each shard's first rows, by which a first jump judges how all are mixed.
 const SCOUTED_ROWS: u64 = 4096;
 /// A shorter walk is not worth scouting.
@@ -73,7 +75,7 @@ pub(super) async fn leap(source: &dyn Source, start: &Start, windows: &[Range<u6
     let unknown = (0..last.len()).filter(|shard| last[*shard].is_none() && map.ends[*shard].is_none());
     let replies = try_join_all(unknown.map(async |shard| {
         let (lead, rows) = (windows[shard].start.max(1), windows[shard].end - windows[shard].start);
-        let stride = (rows / FENCES_PER_SHARD).max(LEAST_STRIDE);
+        let stride = (rows / FENCES_PER_SHARD).max((rows / LEAST_FENCES).clamp(MIN_STRIDE, CLOSE_STRIDE));
         let asked = rows / stride + 1;
         let mut cuts = source.leap(shard, start.from[shard].as_ref(), lead, stride, asked).await?.into_iter();
         Result::Ok(cuts.next().map(|cut| (Fence { shard, passed: lead, cut }, stride, asked, cuts.collect())))

@@ -20,7 +20,7 @@ const FIRST_ASK: u64 = 4;
 const GROWTH: u64 = 3;
 /// Below this many rows to skip on each shard, fetching them is cheaper than another probe.
 pub(super) const FETCHABLE_ROWS: u64 = 96;
-const MIN_STRIDE: u64 = 16;
+pub(super) const MIN_STRIDE: u64 = 16;
 const MAP_STRIDE: u64 = 48;
 const MAP_FENCES: u64 = 24_000;
 

@@ -9,6 +9,7 @@
 
 use std::ops::Range;
 
+use super::seek::FETCHABLE_ROWS;
 use super::{Fences, Pivots, Start};
 
 const MOST_MARKS: usize = 96;
@@ -48,8 +49,13 @@ impl Shares {
     /// For each shard, the rows among which row `skip` probably falls. Nothing if that is too vague to save work.
     pub(super) fn windows(&self, skip: u64) -> Option<Vec<Range<u64>>> {
         let guess = self.estimate(skip)?;
+        let pages = self.marks.iter().filter(|mark| mark.slack <= 2 * FETCHABLE_ROWS);
+        let distance = pages.map(|mark| mark.total.abs_diff(skip)).fold(skip, u64::min);
         let window = |passed: &u64| {
-            let margin = DEVIATIONS * passed.isqrt() + guess.slack + 2 * self.error;
+            // Chance acts on the rows from the nearest earlier page. One deviation of them all allows for the writes since.
+            let unseen = (u128::from(*passed) * u128::from(distance) / u128::from(skip.max(1))) as u64;
+            let scatter = (DEVIATIONS * unseen.isqrt() + passed.isqrt()).min(DEVIATIONS * passed.isqrt());
+            let margin = scatter + guess.slack + 2 * self.error;
             passed.saturating_sub(margin)..passed + margin
         };
         let windows: Vec<_> = guess.passed.iter().map(window).collect();
