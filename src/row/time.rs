@@ -57,6 +57,7 @@ fn write_day(days: i64, out: &mut Vec<u8>) -> &'static str {
     era
 }
 
-fn two_digits(value: u32) -> [u8; 2] {
+#[inline]
+pub(crate) fn two_digits(value: u32) -> [u8; 2] {
     [b'0' + (value / 10) as u8, b'0' + (value % 10) as u8]
 }

@@ -8,7 +8,7 @@ use mysql_async::{Column as WireColumn, Row, Value};
 
 use super::Link;
 use crate::Result;
-use crate::row::{Batch, Cell, Column, Compare, Kind};
+use crate::row::{Batch, Cell, Column, Compare, Kind, two_digits};
 use crate::sql::{Definition, Sorting, Statement, Type, column_name};
 
 const BINARY_CHARSET: u16 = 63;
@@ -153,9 +153,19 @@ pub(super) fn push_row(row: &Row, batch: &mut Batch) {
 fn write_moment(moment: &Value, column: &WireColumn, out: &mut Vec<u8>) -> std::io::Result<()> {
     match *moment {
         Value::Date(year, month, day, hour, minute, second, micros) => {
-            write!(out, "{year:04}-{month:02}-{day:02}")?;
+            // Formatting these would take as long as decoding the rest of the row.
+            let mut push = |before: &[u8], pairs: &[u32]| {
+                out.extend_from_slice(before);
+                pairs.iter().for_each(|pair| out.extend_from_slice(&two_digits(pair % 100)));
+            };
+            push(b"", &[u32::from(year) / 100, year.into()]);
+            push(b"-", &[month.into()]);
+            push(b"-", &[day.into()]);
             if !matches!(column.column_type(), Wire::MYSQL_TYPE_DATE | Wire::MYSQL_TYPE_NEWDATE) {
-                write!(out, " {hour:02}:{minute:02}:{second:02}.{micros:06}")?;
+                push(b" ", &[hour.into()]);
+                push(b":", &[minute.into()]);
+                push(b":", &[second.into()]);
+                push(b".", &[micros / 10_000, micros / 100, micros]);
                 out.truncate(out.len() - out.iter().rev().take(5).take_while(|digit| **digit == b'0').count());
             }
         }
