@@ -39,6 +39,7 @@ pub struct Reading<'a> {
     pub(super) keys: Vec<SortKey<Sql>>,
     pub(super) columns: Vec<Sql>,
     pub(super) is_reversed: bool,
+    may_keep_plans: bool,
     /// The shards that its statements read, all on one server.
     pub(super) members: &'a [&'a Member],
     /// No row after this key is needed.
@@ -151,6 +152,7 @@ impl Rows {
             keys,
             columns,
             is_reversed: reversed,
+            may_keep_plans: self.access == Access::Index && inputs.is_plain(&self.template()),
             members: &[],
             ceiling: None,
             key_columns,
@@ -189,8 +191,8 @@ impl<'a> Reading<'a> {
 
     pub fn rows(&self, from: Option<Gap<'_>>, limit: Option<u64>, offset: u64) -> Statement {
         let skipped = from.and_then(|gap| gap.ties).unwrap_or(0) + offset;
-        let is_plain = self.rows.access == Access::Index && self.inputs.is_plain(&self.rows.template());
-        let plan = if is_plain && limit.is_some() && skipped == 0 { Plan::KeptWithTables } else { Plan::Fresh };
+        let plan =
+            if self.may_keep_plans && limit.is_some() && skipped == 0 { Plan::KeptWithTables } else { Plan::Fresh };
         if self.is_united() {
             let united = self.united(&self.columns, &self.ordered.from, from, limit, skipped);
             return Statement { plan, ..self.statement(&united) };
