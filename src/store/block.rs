@@ -13,7 +13,7 @@ use super::Metadata;
 use crate::{ErrorKind, Result};
 
 /// A page decompresses up to a block too much at each end, and a larger block compresses hardly better.
-const FULL_BYTES: usize = 96 << 10;
+const FULL_BYTES: usize = 64 << 10;
 const LENGTH_BYTES: usize = size_of::<u32>();
 const ZSTD_LEVEL: i32 = 1;
 
