@@ -1,7 +1,7 @@
 """What the scenarios share: their sizes, the usual cluster, and the loop that measures each peer."""
 
 import traceback
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from functools import cached_property, partial
 
@@ -32,10 +32,18 @@ Peers = Mapping[str, Peer]
 class Lab:
     """`scale` multiplies the rows and the offsets. Servers start when first needed, and end with `stack`."""
 
-    def __init__(self, stack: ExitStack, scale: float, limits: Limits, peer_names: Collection[str]) -> None:
+    def __init__(
+        self,
+        stack: ExitStack,
+        scale: float,
+        limits: Limits,
+        peer_names: Collection[str],
+        wrap_peer: Callable[[Peer], Peer] = lambda peer: peer,
+    ) -> None:
         self._stack = stack
         self._scale = scale
         self._peer_names = peer_names
+        self._wrap_peer = wrap_peer
         self.limits = limits
         self.rows = self.scaled(2_200_000)
         self.offset = self.scaled(1_000_000)
@@ -81,7 +89,7 @@ class Lab:
         return self._stack.enter_context(self.orders.cluster(USUAL_SHARDS, "hash"))
 
     def _chosen(self, name: str, heading: str, peer: Peer) -> Peers:
-        return {heading: peer} if name in self._peer_names else {}
+        return {heading: self._wrap_peer(peer)} if name in self._peer_names else {}
 
 
 def fill(table: Table, case: Case, peers: Peers, offsets: Mapping[str, int]) -> None:
