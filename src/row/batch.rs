@@ -6,7 +6,9 @@ use super::cell::{Cell, Datum};
 const FULL_ROWS: usize = 1024;
 const FULL_BYTES: usize = 256 << 10;
 
+/// Without its padding, a cell takes 16 bytes and not 24.
 #[derive(Clone, Copy, Debug)]
+#[repr(C, packed(4))]
 struct Span {
     start: usize,
     len: u32,
@@ -39,7 +41,7 @@ impl Batch {
     }
 
     /// Pushes a cell of the same kind as `kind`, whose bytes `write` appends in place.
-    #[inline]
+    #[inline(always)]
     pub fn push_with<T>(&mut self, kind: Cell<'_>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
         let start = self.bytes.len();
         let outcome = write(&mut self.bytes);

@@ -39,6 +39,10 @@ use crate::sql::{
 };
 use crate::{Error, ErrorKind, Result};
 
+/// Taking or dropping a row of the driver's is an atomic operation, which waits until the last row's cells are in memory.
+/// Rows that have arrived are decoded together, so that those waits overlap.
+const ROWS_PER_RUN: usize = 64;
+
 struct Link {
     runner: Arc<Runner>,
     tls: MakeRustlsConnect,
@@ -117,13 +121,15 @@ impl Connection for Link {
             outlet.send(&mut cursor::sample(self, statement, sample).await?).await;
             return Ok(());
         }
-        let (mut rows, mut batch) = (pin!(self.start(&statement).await?), Batch::default());
+        let mut runs = pin!(self.start(&statement).await?.try_ready_chunks(ROWS_PER_RUN));
         drop(statement);
-        let mut wanted = true;
-        while let Some(row) = rows.try_next().await.map_err(failure)? {
-            if wanted {
-                decode::push_row(&row, &mut batch)?;
-                wanted = !batch.is_full() || outlet.send(&mut batch).await;
+        let (mut batch, mut wanted) = (Batch::default(), true);
+        while let Some(rows) = runs.try_next().await.map_err(|error| failure(error.1))? {
+            for row in &rows {
+                if wanted {
+                    decode::push_row(row, &mut batch)?;
+                    wanted = !batch.is_full() || outlet.send(&mut batch).await;
+                }
             }
         }
         if !batch.is_empty() {
