@@ -40,8 +40,9 @@ pub struct Tallied {
     pub rows: i64,
     /// All the rows before it, as of then.
     pub folded: i64,
-    /// The sum and the number of the changes before it.
+    /// The sum of the changes before it.
     pub changed: i64,
+    /// Their number, which only [`Tally::all_blocks`] gives.
     pub changes: i64,
     pub key: Vec<Value>,
 }
@@ -146,7 +147,8 @@ impl<'a> Tally<'a> {
     }
 
     pub fn all_blocks(&self) -> Statement {
-        self.blocks_where(sql!("1 = 1"))
+        let changes = sql!("sum(abs(riffle_delta)) OVER riffle_run");
+        self.summed_with(self.blocks(sql!("1 = 1")), [sql!("riffle_end"), changes], Sql::default())
     }
 
     /// Of those that end in this range: one in each `step` rows, and those within `margin` of either end.
@@ -211,11 +213,11 @@ impl<'a> Tally<'a> {
     }
 
     fn blocks_where(&self, chosen: Sql) -> Statement {
-        self.summed(
-            self.side("_blocks", "0", "riffle_before + riffle_rows", chosen),
-            sql!("riffle_end"),
-            Sql::default(),
-        )
+        self.summed(self.blocks(chosen), sql!("riffle_end"), Sql::default())
+    }
+
+    fn blocks(&self, chosen: Sql) -> Sql {
+        self.side("_blocks", "0", "riffle_before + riffle_rows", chosen)
     }
 
     fn marks_where(&self, chosen: Sql) -> Sql {
@@ -233,15 +235,20 @@ impl<'a> Tally<'a> {
         )
     }
 
-    /// A mark comes before the changes that have its key. The rows come in the order of their keys.
+    /// Each running sum is a pass over the rows on MariaDB, so this leaves the changes uncounted.
     fn summed(&self, marks: Sql, folded: Sql, kept: Sql) -> Statement {
+        self.summed_with(marks, [folded, sql!("0")], kept)
+    }
+
+    /// A mark comes before the changes that have its key. The rows come in the order of their keys.
+    fn summed_with(&self, marks: Sql, [folded, changes]: [Sql; 2], kept: Sql) -> Statement {
         let keys: Vec<_> = self.keys.iter().enumerate().map(|(at, key)| key.of(column(at))).collect();
         let carried = self.types.iter().enumerate().map(|(at, ty)| self.inputs.engine.carried_key(&column(at), ty));
         let order = order_list(self.inputs.dialect(), &keys);
         self.inputs.statement(&sql!(
             "SELECT riffle_block, riffle_slot, riffle_rows, {}, {}, {}, {} FROM (\
              SELECT riffle_block, riffle_slot, riffle_rows, {} AS riffle_folded, sum(riffle_delta) OVER riffle_run AS riffle_changed, \
-             sum(abs(riffle_delta)) OVER riffle_run AS riffle_changes, {} \
+             {} AS riffle_changes, {} \
              FROM ({} UNION ALL SELECT NULL, NULL, 0, 0, riffle_delta, {} {}) riffle_all \
              WINDOW riffle_run AS (ORDER BY {}, abs(riffle_delta) ROWS UNBOUNDED PRECEDING)\
              ) riffle_summed WHERE riffle_block IS NOT NULL{} ORDER BY {}",
@@ -250,6 +257,7 @@ impl<'a> Tally<'a> {
             self.whole(sql!("riffle_changes")),
             Sql::list(carried),
             folded,
+            changes,
             column_list(keys.len()),
             marks,
             self.compared(),
