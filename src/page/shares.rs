@@ -38,6 +38,14 @@ impl Mark {
     fn new(passed: Vec<u64>, slack: u64) -> Self {
         Self { total: passed.iter().sum(), passed, slack }
     }
+
+    /// Not if it is too vague to be told from the newer one, or if some shard would go backwards between the two.
+    fn adds_to(&self, newer: &Self) -> bool {
+        let (low, high) = if self.total < newer.total { (self, newer) } else { (newer, self) };
+        let pairs = || low.passed.iter().zip(&high.passed);
+        pairs().any(|(low, high)| low.abs_diff(*high) > self.slack)
+            && pairs().all(|(low, high)| low.saturating_sub(*high) <= 2 * (self.slack + newer.slack))
+    }
 }
 
 impl Shares {
@@ -98,7 +106,7 @@ impl Shares {
         }
         if found.total > 0 {
             // An older mark beside it would be preferred by every offset on that side.
-            self.marks.retain(|mark| mark.total.abs_diff(found.total) > start.skip);
+            self.marks.retain(|mark| mark.total.abs_diff(found.total) > start.skip && mark.adds_to(&found));
             self.insert(found);
         }
     }
