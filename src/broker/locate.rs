@@ -48,6 +48,13 @@ impl Run<'_> {
         choose(self.request.strategy, rows, self.inputs.dialect(), skip, readers)
     }
 
+    /// Whether a second statement for a shard's rows would be cheap, and would see the same ones as the first.
+    pub fn may_ask_again(&self, rows: &Rows) -> bool {
+        self.request.strategy == Strategy::Auto
+            && rows.access == Access::Index
+            && self.strategy_for(rows, u64::MAX) == Strategy::Seek
+    }
+
     /// Nothing if no position index helps.
     pub async fn jump(
         &self,

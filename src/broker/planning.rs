@@ -68,6 +68,7 @@ impl Broker {
                         param_types,
                         size_bytes,
                         overflows: false.into(),
+                        spread: Default::default(),
                     }));
                 }
                 Err(error) if error.kind() == ErrorKind::Unsupported => {

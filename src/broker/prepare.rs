@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::schema::Schema;
 use super::snapshot::Snapshot;
 use super::{Broker, Digest, Pace, Request, digest, mistake};
+use crate::page::Spread;
 use crate::plan::{self, Attempt, Inputs, Plan, SHARD_COLUMN};
 use crate::row::{Cell, Value};
 use crate::shard::{Opening, Session};
@@ -30,6 +31,7 @@ pub(super) struct Prepared {
     pub size_bytes: usize,
     /// It is a count that has been too large to gather.
     pub overflows: AtomicBool,
+    pub spread: Spread,
 }
 
 impl Prepared {

@@ -11,7 +11,7 @@ use super::read::{Course, Met, Read};
 use super::source::Shards;
 use crate::error::fail;
 use crate::page::token::{Position, Token};
-use crate::page::{Merge, Picked, Source};
+use crate::page::{Merge, Picked, Source, Spread};
 use crate::plan::{Inputs, Rows, Window};
 use crate::row::Batch;
 use crate::settings::keys;
@@ -69,7 +69,9 @@ impl Run<'_> {
             Some(start) => start,
             None => self.locate(rows, &source, (read, range.is_inclusive), may_share, &mut hit).await?,
         };
-        let merge = Merge::new(&source, start, read.rows.map(|rows| rows.saturating_add(read.peeks.into())));
+        let unknown = Spread::default();
+        let spread = if may_share && self.may_ask_again(rows) { &self.prepared.spread } else { &unknown };
+        let merge = Merge::new(&source, start, read.rows.map(|rows| rows.saturating_add(read.peeks.into())), spread);
         self.write_back(hit).await?;
         let met = self.deliver(rows, &source, merge, read, sink).await?;
         Ok(course.found(met, window))

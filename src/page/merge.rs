@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
-use super::{Cut, Key, Order, Source, Start, rank};
+use super::{Cut, Key, Order, Source, Spread, Start, rank};
 use crate::Result;
 use crate::row::{Batch, BatchStream, Row, Value};
 
@@ -23,6 +23,9 @@ pub(crate) struct Merge<'s> {
     taken: usize,
     skip: u64,
     wanted: Option<u64>,
+    spread: &'s Spread,
+    /// Each shard's rows of the page so far. Empty for a whole result.
+    held: Vec<u64>,
 }
 
 /// A merged row and where it came from.
@@ -55,28 +58,35 @@ struct Lane {
 
 impl<'s> Merge<'s> {
     /// Starts reading every shard, for `wanted` rows after those to skip.
-    pub fn new(source: &'s dyn Source, start: Start, wanted: Option<u64>) -> Self {
+    pub fn new(source: &'s dyn Source, start: Start, wanted: Option<u64>, spread: &'s Spread) -> Self {
         let lane = |(shard, (from, reach)): (usize, (Option<Cut>, u64))| {
             // A shard seldom fills both its reach and the whole page. When one does, it is asked again.
             let limit = wanted.map(|rows| {
                 let most = start.skip.saturating_add(rows);
-                let likely = reach.max(rows).saturating_add(rows / 4);
                 if reach >= start.skip {
-                    most
+                    spread.most_of(most)
                 } else {
+                    let likely = reach.max(spread.most_of(rows)).saturating_add(spread.most_of(rows).min(rows / 4));
                     likely.div_ceil(LIMIT_STEP).saturating_mul(LIMIT_STEP).min(most)
                 }
             });
             let stream = (wanted != Some(0)).then(|| source.rows(shard, from.as_ref(), limit));
             Lane { stream, allowance: limit, batch: Batch::default(), nths: Vec::new(), next: 0, end: from }
         };
-        let lanes = start.from.into_iter().zip(start.reach).enumerate().map(lane).collect();
-        Self { source, lanes, picks: Vec::new(), taken: 0, skip: start.skip, wanted }
+        let lanes: Vec<Lane> = start.from.into_iter().zip(start.reach).enumerate().map(lane).collect();
+        let held = vec![0; wanted.map_or(0, |_| lanes.len())];
+        Self { source, lanes, picks: Vec::new(), taken: 0, skip: start.skip, wanted, spread, held }
     }
 
     /// The next run of rows, never empty.
     pub async fn next(&mut self) -> Result<Option<impl ExactSizeIterator<Item = Picked<'_>> + Clone>> {
-        let Some(range) = self.advance().await? else { return Ok(None) };
+        let Some(range) = self.advance().await? else {
+            self.spread.note(&std::mem::take(&mut self.held));
+            return Ok(None);
+        };
+        if self.wanted.is_some() {
+            self.picks[range.clone()].iter().for_each(|(shard, _)| self.held[*shard] += 1);
+        }
         let lanes = &self.lanes[..];
         let batches: Arc<[_]> = lanes.iter().map(|lane| (&lane.batch, &lane.nths)).collect();
         Ok(Some(self.picks[range].iter().map(move |&(shard, index)| {

@@ -17,6 +17,7 @@ mod merge;
 mod rank;
 mod seek;
 mod shares;
+mod spread;
 #[cfg(test)]
 mod tests;
 pub(crate) mod token;
@@ -34,6 +35,7 @@ pub(crate) use marks::{Ask, BLOCK_MARKS, BLOCK_ROWS, Bracket, Guesses, MARK_ROWS
 pub(crate) use merge::{Merge, Picked};
 pub(crate) use seek::{Walk, seek};
 pub(crate) use shares::Shares;
+pub(crate) use spread::Spread;
 
 use crate::error::fail;
 use crate::row::{BatchStream, Cell, KeyOrder, Value};

@@ -23,6 +23,7 @@ struct Vectors {
     walked: AtomicU64,
     probes: AtomicU64,
     shares: Mutex<Shares>,
+    spread: Spread,
 }
 
 impl Vectors {
@@ -41,6 +42,7 @@ impl Vectors {
             walked: 0.into(),
             probes: 0.into(),
             shares: Mutex::default(),
+            spread: Spread::default(),
         }
     }
 
@@ -79,7 +81,7 @@ impl Vectors {
                 }
                 _ => start,
             };
-            let (mut merge, mut page) = (Merge::new(self, start, Some(rows)), Vec::new());
+            let (mut merge, mut page) = (Merge::new(self, start, Some(rows), &self.spread), Vec::new());
             while let Some(run) = merge.next().await? {
                 page.extend(run.map(|picked| (picked.row.get(0).integer().unwrap(), picked.shard, picked.nth)));
             }
@@ -201,6 +203,17 @@ proptest! {
     }
 
     #[test]
+    fn a_page_is_exact_however_evenly_the_last_ones_were_spread((shards, unique, remote) in layouts(), at in 0.0..1.0, rows in 17..900u64) {
+        let source = Vectors::new(shards, unique, remote);
+        let all = source.all();
+        for (offset, how) in [(0, EVERY_WAY[0]), (40, EVERY_WAY[0]), ((all.len() as f64 * at) as usize, SEEK)] {
+            (0..60).for_each(|_| source.spread.note(&[1; 32]));
+            let wanted: Vec<_> = all.iter().copied().skip(offset).take(rows as usize).collect();
+            prop_assert_eq!(source.jump(offset as u64, rows, how)?, wanted);
+        }
+    }
+
+    #[test]
     fn every_strategy_resumes_after_any_row((shards, unique, remote) in layouts(), at in 0.0..1.0, skip in 0..3000usize) {
         let source = Vectors::new(shards, unique, remote);
         let all = source.all();
@@ -236,6 +249,29 @@ proptest! {
 fn lookup_twice_answers_its_counter_example() {
     let source = Vectors::new(vec![(1..=6).collect(), (7..=12).collect()], true, false);
     assert_eq!(source.jump(4, 2, EVERY_WAY[1]).unwrap(), [(5, 0, 1), (6, 0, 1)]);
+}
+
+#[test]
+fn evenly_spread_pages_move_few_rows_until_one_is_not() {
+    let mut source = Vectors::new(place(0, 100_000, 8, 1), true, false);
+    let moved = |source: &Vectors| {
+        assert_eq!(source.jump(0, 1000, EVERY_WAY[0]).unwrap()[999].0, 999);
+        source.moved.swap(0, Relaxed)
+    };
+    let even: Vec<u64> = (0..40).map(|_| moved(&source)).collect();
+    assert_eq!((even[0], even[39]), (8000, 8 * 192));
+    source.shards = place(1, 100_000, 8, 1);
+    assert_eq!([moved(&source), moved(&source)], [8 * 192 + 1000 - 192, 8000]);
+}
+
+#[test]
+fn a_leap_near_an_earlier_page_is_not_blurred_by_the_walk_to_it() {
+    let source = Vectors::new(place(0, 1_000_000, 8, 1), true, false);
+    source.jump(900_000, 50, SEEK).unwrap();
+    source.moved.store(0, Relaxed);
+    assert_eq!(source.jump(900_050, 50, LEAP).unwrap()[0].0, 900_050);
+    let moved = source.moved.into_inner();
+    assert!(moved < 1200, "{moved}");
 }
 
 #[test]

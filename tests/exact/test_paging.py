@@ -80,6 +80,18 @@ def test_deep_offsets_among_duplicates_with_no_key(deep, client, strategy):
         assert rows(earlier) == everything[offset - 1000 : offset - 300]
 
 
+@pytest.mark.parametrize("order", ["k, id", "word DESC, id DESC"])
+def test_evenly_spread_pages_move_fewer_rows_and_an_uneven_one_is_still_exact(cluster, client, order):
+    table = f"spread_by_{order[0]}"
+    cluster.run(*keyed_table(cluster, table))
+    cluster.insert(table, ((n % 3, f"{n}, {n % 500}, '{'aBcD_'[n % 5]}{n % 40}'") for n in range(DEEP_ROWS)))
+    sql = f"SELECT id, k, word FROM {table} ORDER BY {order}"
+    moved = [client.page(sql, numRows=400)["plan"]["rowsFetched"] for _ in range(30)]
+    assert moved[-1] < 0.75 * moved[0]
+    cluster.run(f"DELETE FROM {table} WHERE id % 3 > 0")
+    assert rows(client.page(sql, numRows=400)) == cluster.expected(sql).rows[:400]
+
+
 def test_seek_moves_few_rows(deep, client):
     page = client.page("SELECT * FROM keyed ORDER BY k", offset=7000, numRows=10, strategy="seek")
     assert page["plan"]["rowsFetched"] < 1500
