@@ -6,11 +6,10 @@ use super::cell::{Cell, Datum};
 const FULL_ROWS: usize = 1024;
 const FULL_BYTES: usize = 256 << 10;
 
-/// Without its padding, a cell takes 16 bytes and not 24.
+/// With a narrow start, a cell takes 16 bytes and not 24.
 #[derive(Clone, Copy, Debug)]
-#[repr(C, packed(4))]
 struct Span {
-    start: usize,
+    start: u32,
     len: u32,
 }
 
@@ -35,7 +34,7 @@ impl Batch {
         let start = self.bytes.len();
         let stored = cell.map(|bytes| {
             self.bytes.extend_from_slice(bytes);
-            Span { start, len: bytes.len() as u32 }
+            Span { start: start as u32, len: bytes.len() as u32 }
         });
         self.cells.push(stored);
     }
@@ -45,7 +44,7 @@ impl Batch {
     pub fn push_with<T>(&mut self, kind: Cell<'_>, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
         let start = self.bytes.len();
         let outcome = write(&mut self.bytes);
-        self.cells.push(kind.map(|_| Span { start, len: (self.bytes.len() - start) as u32 }));
+        self.cells.push(kind.map(|_| Span { start: start as u32, len: (self.bytes.len() - start) as u32 }));
         outcome
     }
 
@@ -56,6 +55,7 @@ impl Batch {
         }
         self.rows += 1;
         assert_eq!(self.cells.len(), self.rows * self.width, "rows of one batch differ in width");
+        assert!(u32::try_from(self.bytes.len()).is_ok(), "a batch holds under 4 GiB");
     }
 
     pub fn push_row<'a>(&mut self, cells: impl IntoIterator<Item = Cell<'a>>) {
@@ -107,7 +107,7 @@ pub(crate) struct Row<'a> {
 impl<'a> Row<'a> {
     #[inline(always)]
     pub fn get(self, column: usize) -> Cell<'a> {
-        self.cells[column].map(|span| &self.bytes[span.start..][..span.len as usize])
+        self.cells[column].map(|span| &self.bytes[span.start as usize..][..span.len as usize])
     }
 
     /// The number behind an integer or a time, without the cost of making a cell.
