@@ -11,7 +11,7 @@ use super::{Index, LOST};
 use crate::Result;
 use crate::plan::Inputs;
 use crate::shard::{Session, position_sql};
-use crate::sql::{Dialect, IndexDefinition, IndexName, Name, POSITIONS_FORMAT, Statement, table_stem};
+use crate::sql::{Dialect, IndexDefinition, IndexName, Name, POSITIONS_FORMAT, Plan, Statement, table_stem};
 
 const LEAST_LIFETIME: Duration = Duration::from_secs(1);
 /// A server with thousands of tables is slow to list, so it is listed less often.
@@ -57,7 +57,8 @@ impl Listed {
 }
 
 pub(super) async fn list(dialect: Dialect, session: &Session) -> Result<Vec<Listed>> {
-    let found = session.look_up(Statement::new(position_sql(dialect)?.listing(), [])).await?;
+    let listing = Statement { plan: Plan::Kept, ..Statement::new(position_sql(dialect)?.listing(), []) };
+    let found = session.look_up(listing).await?;
     let listed = |row: crate::row::Row<'_>| {
         let (name, table) = (IndexName::of_state(row.string(0), row.string(1))?, row.string(3));
         Some(Listed { is_visible: row.flag(2), is_vouched_for: table.is_empty() || name.is_of(dialect, &table), name })

@@ -6,7 +6,7 @@ use postgres_protocol::escape::escape_literal;
 
 use super::{fingerprint, members, quoted};
 use crate::error::fail;
-use crate::row::{Batch, Value};
+use crate::row::Batch;
 use crate::shard::{Exported, Opening, Position, SNAPSHOT_LOST, Stamp, snapshot_ended};
 use crate::sql::{Plan, Statement};
 use crate::{ErrorKind, Result};
@@ -59,19 +59,20 @@ pub(super) fn scope(opening: &Opening) -> Option<String> {
     Some(format!("{:?}", (definitions, &opening.home, &opening.settings)))
 }
 
-/// It also sets the time limit.
+/// It also sets the time limit. That is in whole seconds, so that most requests share this text. With a parameter, each
+/// connection would plan it five more times before it kept the plan.
 pub(super) fn description(opening: &Opening) -> Statement {
+    let timeout_ms = opening.timeout.as_secs().saturating_add(2).saturating_mul(1000).min(i32::MAX as u64);
     let fingerprint = opening.watched.as_deref().map_or_else(|| "NULL".to_owned(), fingerprint::expression);
     let rewritten = opening.snapshot.as_ref().map_or_else(|| "NULL".to_owned(), |_| rewritten(&opening.table_names));
     // A standby's snapshot does not name exactly what it sees, and a Citus node's says nothing of the other nodes.
     let text = format!(
         "SELECT pg_is_in_recovery() OR to_regclass('pg_dist_partition') IS NOT NULL, pg_current_snapshot()::text, \
          {RUN}, {fingerprint}, pg_backend_pid(), {rewritten}, (pg_last_wal_replay_lsn() - '0/0')::int8, \
-         set_config('statement_timeout', least({OWN_TIMEOUT_MS}, $1::int8)::text, true)"
+         set_config('statement_timeout', least({OWN_TIMEOUT_MS}, {timeout_ms})::text, true)"
     );
-    let timeout_ms = opening.timeout.as_millis().saturating_add(1000).min(i32::MAX as u128);
     let plan = if opening.snapshot.is_some() { Plan::Fresh } else { Plan::Kept };
-    Statement { plan, ..Statement::new(text, [Value::Int(timeout_ms as i64)]) }
+    Statement { plan, ..Statement::new(text, []) }
 }
 
 pub(super) fn stamp(described: Result<Batch>, imported: Option<&Exported>) -> Result<Stamp> {
