@@ -15,6 +15,7 @@ from .peers.pager import Case, Pager
 from .peers.riffle import after_writes, random_pages
 from .queries import PAGE_ROWS
 from .report import Figure
+from .writers import relative_rates
 
 ORDER = "created_at, id"
 WITH_INDEX = "Riffle, position index"
@@ -90,8 +91,11 @@ def measure(case: Case, row_count: int) -> dict[str, Figure]:
         figures["A new broker's first jump"] = Figure(cold(row_count // 2))
     figures["Size"] = Figure(note=_size_share(case))
     with_index = statistics.median(_bulk_insert_s(shard) for _ in range(3))
+    inserts, updates = relative_rates(case.cluster)
     run_positions(["drop", "orders"], case.cluster.urls())
     without = statistics.median(_bulk_insert_s(shard) for _ in range(3))
     figures["A bulk insert's time"] = Figure(note=f"{with_index / without:.2f}x")
+    figures["Single inserts' rate"] = Figure(note=f"{inserts:.2f}x")
+    figures["Other updates' rate"] = Figure(note=f"{updates:.2f}x")
     progress(", ".join(f"{heading}: {figure}" for heading, figure in figures.items()))
     return figures
