@@ -40,7 +40,7 @@ def _seconds(cluster: Cluster, statement: str, table: str) -> float:
         sql = statement.format(table=table, new_id=f"nextval('{table}_ids')", own_id=f"{FIRST_ID} + :client_id")
         options = ["--no-vacuum", "--protocol=prepared", f"--client={CLIENTS}", f"--transactions={WRITES_PER_CLIENT}"]
         report = subprocess.check_output(
-            [server.bin_dir / "pgbench", *options, "--file=-", shard.url], input=sql, text=True
+            [server.bin_dir / "pgbench", *options, "--file=-", shard.url], input=f"{sql};\n", text=True
         )
         return CLIENTS * WRITES_PER_CLIENT / float(re.findall(r"tps = ([\d.]+)", report)[0])
     sql = statement.format(table=table, new_id=f"nextval({table}_ids)", own_id=f"{FIRST_ID} + connection_id() % 1000")
