@@ -59,6 +59,7 @@ struct Lane {
 impl<'s> Merge<'s> {
     /// Starts reading every shard, for `wanted` rows after those to skip.
     pub fn new(source: &'s dyn Source, start: Start, wanted: Option<u64>, spread: &'s Spread) -> Self {
+        let share = spread.most_of(wanted.unwrap_or(0));
         let lane = |(shard, (from, reach)): (usize, (Option<Cut>, u64))| {
             // A shard seldom fills both its reach and the whole page. When one does, it is asked again.
             let limit = wanted.map(|rows| {
@@ -66,7 +67,7 @@ impl<'s> Merge<'s> {
                 if reach >= start.skip {
                     spread.most_of(most)
                 } else {
-                    let likely = reach.max(spread.most_of(rows)).saturating_add(spread.most_of(rows).min(rows / 4));
+                    let likely = reach.max(share).saturating_add(share.min(rows / 4));
                     likely.div_ceil(LIMIT_STEP).saturating_mul(LIMIT_STEP).min(most)
                 }
             });

@@ -27,8 +27,8 @@ impl Spread {
     /// The most of so many consecutive rows that one shard is likely to hold.
     pub(super) fn most_of(&self, rows: u64) -> u64 {
         let share = (u128::from(rows) * u128::from(self.0.load(Relaxed))).div_ceil(WHOLE.into()) as u64;
-        // With few different limits, pages share their statements' plans.
         let likely = share.saturating_add(DEVIATIONS * share.isqrt());
+        // With few different limits, pages share their statements' plans.
         let step = (1 << likely.max(1).ilog2().saturating_sub(1)).max(LEAST_ROWS);
         likely.max(1).div_ceil(step).saturating_mul(step).min(rows)
     }
