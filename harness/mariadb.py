@@ -14,7 +14,7 @@ from .process import HOST, Command
 DEFAULT_SETTINGS = {
     "bind-address": HOST,
     "skip-name-resolve": "ON",
-    "max-connections": 300,
+    "max-connections": 600,
     "character-set-server": "utf8mb4",
     "default-time-zone": "+00:00",
     "innodb-flush-log-at-trx-commit": 2,
