@@ -18,8 +18,8 @@ UPDATE = "UPDATE {table} SET customer_id = customer_id + 1 WHERE id = {own_id}"
 
 
 def relative_rates(cluster: Cluster) -> tuple[float, float]:
-    """Those of inserts and of updates of another column, on the first shard. The inserted rows stay."""
-    shard, is_postgres = cluster.shards[0], isinstance(cluster.server, Postgres)
+    """Those of inserts and of updates of another column. The inserted rows stay, on the last shard."""
+    shard, is_postgres = cluster.shards[-1], isinstance(cluster.server, Postgres)
     shard.run(f"CREATE TABLE twin {'(LIKE orders INCLUDING ALL)' if is_postgres else 'LIKE orders'}")
     shard.run("INSERT INTO twin SELECT * FROM orders")
     for table in ("orders", "twin"):
@@ -35,7 +35,7 @@ def relative_rates(cluster: Cluster) -> tuple[float, float]:
 
 def _seconds(cluster: Cluster, statement: str, table: str) -> float:
     """The engine's own load generator runs it, because a Python client would take longer than the write."""
-    shard, server = cluster.shards[0], cluster.server
+    shard, server = cluster.shards[-1], cluster.server
     if isinstance(server, Postgres):
         sql = statement.format(table=table, new_id=f"nextval('{table}_ids')", own_id=f"{FIRST_ID} + :client_id")
         options = ["--no-vacuum", "--protocol=prepared", f"--client={CLIENTS}", f"--transactions={WRITES_PER_CLIENT}"]
