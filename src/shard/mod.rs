@@ -106,6 +106,8 @@ pub(crate) struct Stamp {
     pub round_trip: Option<Duration>,
     /// The server's own id for the process or thread that holds the snapshot.
     pub backend: Option<u64>,
+    /// A statement that is run again is not planned again.
+    pub keeps_plans: bool,
     /// How far a replica had got through its primary's writes.
     replayed: Option<Position>,
 }

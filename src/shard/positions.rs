@@ -21,6 +21,14 @@ pub(crate) struct Blueprint<'a> {
     pub is_mariadb: bool,
 }
 
+/// Expressions for the facts behind a seal, undigested. They take a quarter of its time, once they have been planned.
+pub(crate) struct WitnessSql {
+    /// To be read together with the seal. NULL if it cannot speak for the seal of this snapshot.
+    pub sworn: String,
+    /// While it equals a sworn one, the seal is what it was then.
+    pub current: String,
+}
+
 pub(crate) trait PositionSql: Sync {
     /// Gives each state table's schema and name, whether the indexed table needs no schema in a query, and that table's
     /// name if its owner made the index. The last is empty where all who can make tables are trusted.
@@ -48,6 +56,11 @@ pub(crate) trait PositionSql: Sync {
 
     /// An expression for the seal as it is now.
     fn seal(&self, name: &IndexName) -> String;
+
+    /// Nothing where only the seal's own routine can read those facts.
+    fn witness(&self, _: &IndexName, _: &IndexDefinition) -> Option<WitnessSql> {
+        None
+    }
 
     /// An expression that is true if the role sees every row of this table, given that it may read any.
     fn sees_every_row(&self, _table: &str) -> String {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::witness::Witness;
 use super::{Index, LOST};
 use crate::Result;
 use crate::plan::Inputs;
@@ -17,6 +18,8 @@ const LEAST_LIFETIME: Duration = Duration::from_secs(1);
 /// A server with thousands of tables is slow to list, so it is listed less often.
 const LIFETIMES_PER_LOOK: u32 = 50;
 const MOST_LIFETIME: Duration = Duration::from_secs(30);
+/// With more indexes than this, a connection would not keep all their statements.
+const MOST_WITNESSES: usize = 16;
 const STATES_PER_STATEMENT: usize = 200;
 
 /// An index's state table.
@@ -41,6 +44,8 @@ pub(super) struct Usable {
     pub listed: Listed,
     pub index: Index,
     pub rows: u64,
+    /// Nothing where a witness would be planned each time, which takes longer than the seal.
+    pub witness: Option<Arc<Witness>>,
 }
 
 /// The last look at one server, for the tables of one query.
@@ -112,6 +117,7 @@ impl Discoveries {
         let listed = list(inputs.dialect(), session).await?;
         let stems: HashSet<String> = tables().into_iter().map(|table| table_stem(inputs.dialect(), table)).collect();
         let listed: Vec<&Listed> = listed.iter().filter(|listed| stems.contains(listed.name.table_stem())).collect();
+        let has_witnesses = listed.len() <= MOST_WITNESSES && session.stamp().await?.keeps_plans;
         let mut found: Vec<Arc<Usable>> = Vec::new();
         for (listed, state) in listed.iter().zip(states(inputs.dialect(), session, &listed).await?) {
             let Some(State { definition: Some(definition), rows: Some(rows), .. }) = state else { continue };
@@ -121,7 +127,9 @@ impl Discoveries {
                 Some(alike) => Index { name: listed.name.clone(), ..alike.index.clone() },
                 None => Index::describe(inputs, session, listed.name.clone(), definition).await?,
             };
-            found.push(Arc::new(Usable { listed: (*listed).clone(), index, rows }));
+            let earlier = || known.iter().find(|known| known.listed == **listed)?.witness.clone();
+            let witness = has_witnesses.then(|| earlier().unwrap_or_default());
+            found.push(Arc::new(Usable { listed: (*listed).clone(), index, rows, witness }));
         }
         let found: Arc<[_]> = found.into();
         let expiry = started + LEAST_LIFETIME.max((started.elapsed() * LIFETIMES_PER_LOOK).min(MOST_LIFETIME));

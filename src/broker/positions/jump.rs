@@ -1,5 +1,6 @@
 //! Gets near a deep row by the shards' position indexes.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -106,7 +107,7 @@ impl Reader<'_> {
 /// One shard's marks as they were fetched, and the folded ranks within which those are all that it has.
 type Fetched = (Vec<Tallied>, Option<std::ops::RangeInclusive<i64>>);
 
-impl Directed<'_, '_> {
+impl<'r> Directed<'r, '_> {
     fn ends(&self) -> Vec<Spot> {
         self.extents
             .iter()
@@ -121,14 +122,14 @@ impl Directed<'_, '_> {
 
     /// The statements are queued at once.
     fn send(&self, asks: &[Ask]) -> impl Future<Output = Result<Vec<Fetched>>> + use<> {
-        let send = |((own, extent), ask): ((&Indexed<'_>, &Extent), &Ask)| {
-            let tally = self.reader.tally(own);
+        let (reader, mut written) = (self.reader, HashMap::new());
+        let send = |((own, extent), ask): ((&'r Indexed<'_>, &Extent), &Ask)| {
+            let marks = written.entry(own.name()).or_insert_with(|| reader.tally(own).marks_within());
             let every = ask.every_mark.as_ref().map(|places| extent.folded(places, self.is_reversed));
-            let some = ask
-                .some_marks
-                .as_ref()
-                .map(|(places, step)| tally.some_blocks(&extent.folded(places, self.is_reversed), *step, BLOCK_ROWS));
-            let statements = every.iter().map(|folded| tally.marks_within(folded)).chain(some);
+            let some = ask.some_marks.as_ref().map(|(places, step)| {
+                reader.tally(own).some_blocks(&extent.folded(places, self.is_reversed), *step, BLOCK_ROWS)
+            });
+            let statements = every.iter().map(|folded| marks.of(folded)).chain(some);
             let replies =
                 try_join_all(statements.map(|statement| self.reader.send(own, statement)).collect::<Vec<_>>());
             async move { Ok((replies.await?.iter().flat_map(Tallied::read).collect(), every)) }

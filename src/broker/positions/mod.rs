@@ -7,6 +7,7 @@ mod manage;
 mod reader;
 mod site;
 mod upkeep;
+mod witness;
 
 pub(super) use discovery::Discoveries;
 pub(super) use jump::Hints;
@@ -14,6 +15,7 @@ pub(crate) use manage::{Health, Report};
 pub(super) use reader::Reader;
 pub(crate) use upkeep::Upkeep;
 
+use self::witness::SealCheck;
 use crate::Result;
 use crate::plan::{Inputs, Span, Tally};
 use crate::row::Batch;
@@ -47,6 +49,7 @@ struct Status {
     /// The sum and the number of the changes since.
     changed: i64,
     pending: u64,
+    witness: Option<String>,
 }
 
 impl Index {
@@ -64,9 +67,19 @@ impl Index {
         Tally::new(inputs, &self.name, &self.definition, &self.types, span)
     }
 
-    fn status(&self, inputs: &Inputs, sql: &dyn PositionSql, seal: &str) -> Statement {
+    fn status(&self, inputs: &Inputs, sql: &dyn PositionSql, check: SealCheck) -> Statement {
         let table = self.name.beside(inputs.dialect(), &self.definition.table);
-        self.tally(inputs, None).status(seal, &sql.sees_every_row(&table))
+        let seal = match check {
+            SealCheck::Seal | SealCheck::SealAndWitness => sql.seal(&self.name),
+            SealCheck::Witness => "NULL".to_owned(),
+            SealCheck::Elsewhere => "seal".to_owned(),
+        };
+        let witness = match check {
+            SealCheck::Seal | SealCheck::Elsewhere => None,
+            SealCheck::SealAndWitness => sql.witness(&self.name, &self.definition).map(|witness| witness.sworn),
+            SealCheck::Witness => sql.witness(&self.name, &self.definition).map(|witness| witness.current),
+        };
+        self.tally(inputs, None).status([&seal, witness.as_deref().unwrap_or("NULL")], &sql.sees_every_row(&table))
     }
 }
 
@@ -83,6 +96,7 @@ impl Status {
             folded: number(4),
             changed: number(5).unwrap_or(0),
             pending: number(6)?.unsigned_abs(),
+            witness: row.get(7).string(),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Reads the position indexes that serve a span, in a request's snapshot.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,14 +8,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures::future::{BoxFuture, OptionFuture, try_join_all};
 
 use super::discovery::Usable;
-use super::{Status, counted};
+use super::{SealCheck, Status, counted};
 use crate::broker::Request;
 use crate::broker::schema::Schema;
 use crate::broker::snapshot::Snapshot;
 use crate::plan::{Fit, Inputs, Span, Tallied, Tally};
 use crate::row::Batch;
 use crate::shard::{PositionSql, SNAPSHOT_LOST, Session, position_sql};
-use crate::sql::{Dialect, IndexKey, Member, Name, Statement};
+use crate::sql::{Dialect, IndexKey, IndexName, Member, Name, Statement};
 use crate::{Error, Result, Strategy};
 
 /// A server counts its small logical shards in one statement, quicker than it reads an index for each.
@@ -54,6 +54,12 @@ pub(super) struct Extent {
     pub pending: u64,
     /// Under a filter, the first and the last block that end within it. Only marks between them are known to pass it.
     pub edges: Option<Vec<Tallied>>,
+}
+
+impl Indexed<'_> {
+    pub fn name(&self) -> &IndexName {
+        &self.usable.index.name
+    }
 }
 
 impl Extent {
@@ -156,10 +162,14 @@ impl<'a> Reader<'a> {
     }
 
     /// The first statements are queued at once.
-    pub(super) fn measure(&self) -> impl Future<Output = Result<Vec<Option<Extent>>>> {
+    pub(super) fn measure<'r>(&'r self) -> impl Future<Output = Result<Vec<Option<Extent>>>> {
         self.count_flight();
-        let measure = |own| {
-            let measured = self.measure_one(own);
+        let mut written = HashMap::new();
+        let measure = |own: &'r Indexed<'_>| {
+            let (index, check) = (&own.usable.index, self.seal_check(own));
+            let status =
+                written.entry((own.name(), check)).or_insert_with(|| index.status(self.inputs, self.sql, check));
+            let measured = self.measure_one(own, check, status.clone());
             async { measured.await.or_else(|error| self.spurn(error).map(|()| None)) }
         };
         try_join_all(self.indexed.iter().map(measure).collect::<Vec<_>>())
@@ -173,24 +183,55 @@ impl<'a> Reader<'a> {
         self.extents = Some(extents.into_iter().flatten().collect());
     }
 
-    fn measure_one(&self, own: &Indexed<'_>) -> impl Future<Output = Result<Option<Extent>>> {
-        // A MySQL replica has ids of its own. A seal that is whole on the primary now has been so all along.
-        let asks_primary = self.inputs.dialect() == Dialect::MySql && self.snapshot.is_on_replica(own.session);
-        let (index, seal) = (&own.usable.index, self.sql.seal(&own.usable.index.name));
-        let status = self.send(own, index.status(self.inputs, self.sql, if asks_primary { "seal" } else { &seal }));
+    fn seal_check(&self, own: &Indexed<'_>) -> SealCheck {
+        match &own.usable.witness {
+            // A MySQL replica has ids of its own. A seal that is whole on the primary now has been so all along.
+            _ if self.inputs.dialect() == Dialect::MySql && self.snapshot.is_on_replica(own.session) => {
+                SealCheck::Elsewhere
+            }
+            // No plan is kept in a transaction's snapshot.
+            Some(witness) if self.snapshot.route.snapshots.is_none() => witness.next_check(),
+            _ => SealCheck::Seal,
+        }
+    }
+
+    /// Sees through a check that has been begun, and gives a status whose `is_sealed` can be believed.
+    async fn finish_check(&self, own: &Indexed<'_>, check: SealCheck, status: Status) -> Result<Option<Status>> {
+        let index = &own.usable.index;
+        Ok(match (check, &own.usable.witness) {
+            (SealCheck::Elsewhere, _) => {
+                let seal = Statement::new(format!("SELECT {}", self.sql.seal(&index.name)), []);
+                let found = self.snapshot.ask_primary(own.session, seal).await;
+                Some(Status { is_sealed: found.is_some_and(|found| found.row(0).string(0) == status.seal), ..status })
+            }
+            (SealCheck::Witness, Some(witness)) if witness.vouches_for(&status) => {
+                Some(Status { is_sealed: true, ..status })
+            }
+            (SealCheck::Witness, Some(witness)) => {
+                self.snapshot.sessions[own.session].count_flight();
+                let found = self.send(own, index.status(self.inputs, self.sql, SealCheck::SealAndWitness)).await?;
+                Status::read(&found).inspect(|status| witness.note(status))
+            }
+            (SealCheck::SealAndWitness, Some(witness)) => Some(status).inspect(|status| witness.note(status)),
+            _ => Some(status),
+        })
+    }
+
+    fn measure_one(
+        &self,
+        own: &Indexed<'_>,
+        check: SealCheck,
+        status: Statement,
+    ) -> impl Future<Output = Result<Option<Extent>>> {
+        let status = self.send(own, status);
         let edges = self.span.is_filtered().then(|| self.send(own, self.tally(own).edges()));
         async move {
+            let Some(status) = Status::read(&status.await?) else { return Ok(None) };
             let Some(status @ Status { is_sealed: true, sees_every_row: true, folded: Some(folded), .. }) =
-                Status::read(&status.await?)
+                self.finish_check(own, check, status).await?
             else {
                 return Ok(None);
             };
-            if asks_primary {
-                let found = self.snapshot.ask_primary(own.session, Statement::new(format!("SELECT {seal}"), [])).await;
-                if found.is_none_or(|found| found.row(0).string(0) != status.seal) {
-                    return Ok(None);
-                }
-            }
             let whole = Extent {
                 places: [0, folded],
                 before: 0,

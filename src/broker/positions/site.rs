@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::discovery::{Listed, State, list, states};
 use super::fold::Folder;
-use super::{Health, Index, Report, Status, counted};
+use super::{Health, Index, Report, SealCheck, Status, counted};
 use crate::audit::Progress;
 use crate::error::fail;
 use crate::plan::{self, Inputs, Tallied};
@@ -85,7 +85,7 @@ impl<'a> Site<'a> {
                 None => fail!(Forbidden, "it is half made, its table is gone, or this role may not read every row"),
             };
             let index = Index::describe(&self.inputs, &session, listed.name.clone(), definition).await?;
-            let found = session.fetch(index.status(&self.inputs, self.sql, &self.sql.seal(&listed.name))).await?;
+            let found = session.fetch(index.status(&self.inputs, self.sql, SealCheck::Seal)).await?;
             match Status::read(&found).filter(|status| status.sees_every_row) {
                 Some(status) if status.seal.is_empty() => fail!(Invalid, "it is half made"),
                 Some(status) if status.is_sealed && status.folded.is_none() => {

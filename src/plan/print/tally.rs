@@ -10,10 +10,11 @@
 //! tables have the keys' own names and types, so a query's filter applies to them as it stands.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use super::ordered::Ordered;
 use super::{Audience, Gap, Inputs, Reading, Rows, Span, column, column_list, order_list, select_list};
-use crate::plan::template::{Sql, sql};
+use crate::plan::template::{Piece, Sql, sql};
 use crate::plan::tree::SortKey;
 use crate::row::{Batch, Value};
 use crate::sql::{Access, Bound, IndexDefinition, IndexName, Plan, Statement, Type, Volatility};
@@ -45,6 +46,25 @@ pub struct Tallied {
     /// Their number, which only [`Tally::all_blocks`] gives.
     pub changes: i64,
     pub key: Vec<Value>,
+}
+
+pub struct MarksWithin<'a> {
+    inputs: &'a Inputs,
+    template: Sql,
+    /// What stands in the template for the range's ends.
+    ends: [Arc<Bound>; 2],
+    plan: Plan,
+}
+
+impl MarksWithin<'_> {
+    pub fn of(&self, range: &RangeInclusive<i64>) -> Statement {
+        let ranks = [range.start(), range.end()].map(|rank| Sql::value(Bound::Value(Value::Int(*rank))));
+        let filled = self.template.filled(|piece| {
+            let Piece::Value(value) = piece else { return None };
+            self.ends.iter().position(|end| Arc::ptr_eq(end, value)).map(|at| ranks[at].clone())
+        });
+        Statement { plan: self.plan, ..self.inputs.statement(&filled) }
+    }
 }
 
 impl Tallied {
@@ -123,14 +143,15 @@ impl<'a> Tally<'a> {
         self.reading().count(from, to)
     }
 
-    /// Gives the stored seal, `seal`, `may_read`, the folds, the folded total, and the sum and number of the changes.
-    /// Naming the table makes the shard check the role's rights, and hold off any change to its definition.
-    pub fn status(&self, seal: &str, may_read: &str) -> Statement {
+    /// Gives the stored seal, `seal`, `may_read`, the folds, the folded total, the sum and number of the changes, and
+    /// `witness`. Naming the table makes the shard check the role's rights, and hold off any change to its definition.
+    pub fn status(&self, [seal, witness]: [&str; 2], may_read: &str) -> Statement {
         let statement = self.inputs.statement(&sql!(
-            "SELECT seal, {}, {}, folds, total, riffle_sum, riffle_count, (SELECT 1 FROM {} WHERE 1 = 0) FROM {}, \
+            "SELECT seal, {}, {}, folds, total, riffle_sum, riffle_count, {}, (SELECT 1 FROM {} WHERE 1 = 0) FROM {}, \
              (SELECT {} AS riffle_sum, count(*) AS riffle_count FROM {}) riffle_changes",
             seal,
             may_read,
+            witness,
             self.rows.ordered.from,
             self.part(""),
             self.whole(sql!("sum(riffle_delta)")),
@@ -143,12 +164,17 @@ impl<'a> Tally<'a> {
     pub fn edges(&self) -> Statement {
         let edge =
             |which| sql!("(SELECT {}(riffle_before) {})", which, self.rows.ordered.rest(&self.aliased("_blocks"), &[]));
-        self.kept(self.blocks_where(sql!("riffle_before IN ({}, {})", edge("min"), edge("max"))))
+        let edges = self.blocks_where(sql!("riffle_before IN ({}, {})", edge("min"), edge("max")));
+        Statement { plan: self.plan(), ..edges }
     }
 
     pub fn all_blocks(&self) -> Statement {
         let changes = sql!("sum(abs(riffle_delta)) OVER riffle_run");
-        self.summed_with(self.blocks(sql!("1 = 1")), [sql!("riffle_end"), changes], Sql::default())
+        self.inputs.statement(&self.summed_with(
+            self.blocks(sql!("1 = 1")),
+            [sql!("riffle_end"), changes],
+            Sql::default(),
+        ))
     }
 
     /// Of those that end in this range: one in each `step` rows, and those within `margin` of either end.
@@ -170,9 +196,10 @@ impl<'a> Tally<'a> {
         ))
     }
 
-    pub fn marks_within(&self, range: &RangeInclusive<i64>) -> Statement {
-        let [low, high] =
-            [range.start(), range.end()].map(|rank| self.whole(Sql::value(Bound::Value(Value::Int(*rank)))));
+    /// Gives a maker of the statement for any range of folded ranks, since many shards have an index of one name.
+    pub fn marks_within(&self) -> MarksWithin<'a> {
+        let ends = [(); 2].map(|()| Arc::new(Bound::Value(Value::Null)));
+        let [low, high] = ends.clone().map(|end| self.whole(Piece::Value(end).into()));
         let blocks = sql!(
             "FROM {} WHERE riffle_before + riffle_rows >= {} AND riffle_before <= {}",
             self.part("_blocks"),
@@ -183,17 +210,15 @@ impl<'a> Tally<'a> {
         // Left as a decimal, the sum would be slow to add to and compare.
         let folded =
             sql!("(SELECT min(riffle_before) {}) + {}", blocks, self.whole(sql!("sum(riffle_rows) OVER riffle_run")));
-        self.kept(self.summed(
-            self.marks_where(chosen),
-            folded,
-            sql!(" AND riffle_folded BETWEEN {} AND {}", low, high),
-        ))
+        let within = sql!(" AND riffle_folded BETWEEN {} AND {}", low, high);
+        let template = self.summed_with(self.marks_where(chosen), [folded, sql!("0")], within);
+        MarksWithin { inputs: self.inputs, template, ends, plan: self.plan() }
     }
 
     /// Their `folded` leaves out the other blocks' rows.
     pub fn marks_of(&self, blocks: &[i64]) -> Statement {
         let chosen = sql!("riffle_block IN ({})", Sql::list(blocks.iter().map(i64::to_string)));
-        self.summed(self.marks_where(chosen), sql!("sum(riffle_rows) OVER riffle_run"), Sql::default())
+        self.summed(self.marks_where(chosen), sql!("sum(riffle_rows) OVER riffle_run"))
     }
 
     /// Every mark, with each of the table's rows as one more change of -1. So `folded` and `changed` should cancel.
@@ -204,16 +229,16 @@ impl<'a> Tally<'a> {
             self.compared(),
             self.rows.ordered.from
         );
-        self.summed(rows, sql!("sum(riffle_rows) OVER riffle_run"), Sql::default())
+        self.summed(rows, sql!("sum(riffle_rows) OVER riffle_run"))
     }
 
-    fn kept(&self, statement: Statement) -> Statement {
+    fn plan(&self) -> Plan {
         let is_plain = self.rows.ordered.filter.iter().all(|filter| self.inputs.is_plain(filter));
-        Statement { plan: if is_plain { Plan::KeptWithTables } else { Plan::Fresh }, ..statement }
+        if is_plain { Plan::KeptWithTables } else { Plan::Fresh }
     }
 
     fn blocks_where(&self, chosen: Sql) -> Statement {
-        self.summed(self.blocks(chosen), sql!("riffle_end"), Sql::default())
+        self.summed(self.blocks(chosen), sql!("riffle_end"))
     }
 
     fn blocks(&self, chosen: Sql) -> Sql {
@@ -236,16 +261,16 @@ impl<'a> Tally<'a> {
     }
 
     /// Each running sum is a pass over the rows on MariaDB, so this leaves the changes uncounted.
-    fn summed(&self, marks: Sql, folded: Sql, kept: Sql) -> Statement {
-        self.summed_with(marks, [folded, sql!("0")], kept)
+    fn summed(&self, marks: Sql, folded: Sql) -> Statement {
+        self.inputs.statement(&self.summed_with(marks, [folded, sql!("0")], Sql::default()))
     }
 
     /// A mark comes before the changes that have its key. The rows come in the order of their keys.
-    fn summed_with(&self, marks: Sql, [folded, changes]: [Sql; 2], kept: Sql) -> Statement {
+    fn summed_with(&self, marks: Sql, [folded, changes]: [Sql; 2], kept: Sql) -> Sql {
         let keys: Vec<_> = self.keys.iter().enumerate().map(|(at, key)| key.of(column(at))).collect();
         let carried = self.types.iter().enumerate().map(|(at, ty)| self.inputs.engine.carried_key(&column(at), ty));
         let order = order_list(self.inputs.dialect(), &keys);
-        self.inputs.statement(&sql!(
+        sql!(
             "SELECT riffle_block, riffle_slot, riffle_rows, {}, {}, {}, {} FROM (\
              SELECT riffle_block, riffle_slot, riffle_rows, {} AS riffle_folded, sum(riffle_delta) OVER riffle_run AS riffle_changed, \
              {} AS riffle_changes, {} \
@@ -265,7 +290,7 @@ impl<'a> Tally<'a> {
             order,
             kept,
             order
-        ))
+        )
     }
 
     /// Each row has the table's own numbers, and then a key.

@@ -161,6 +161,7 @@ impl Connection for Link {
             fingerprint: opening.watched.as_ref().map(|_| catalog::fingerprint(&results)),
             round_trip: Some(self.quickest_script),
             backend: Some(self.conn.id().into()),
+            keeps_plans: false,
             replayed,
         };
         Ok(std::future::ready(Ok(stamp)).boxed())

@@ -99,7 +99,8 @@ impl Connection for Link {
         self.runner.set_scope(opening::scope(opening));
         let begun = self.send_batch(opening::beginning(opening, self.can_watch_client))?;
         let (described, imported) = (self.send_query(opening::description(opening))?, opening.snapshot.clone());
-        Ok(async move { opening::stamp(begun.await.and(described.await), imported.as_deref()) }.boxed())
+        let keeps_plans = self.runner.keeps_plans();
+        Ok(async move { opening::stamp(begun.await.and(described.await), imported.as_deref(), keeps_plans) }.boxed())
     }
 
     async fn start_query(&mut self, statement: Statement) -> Result<BoxFuture<'static, Result<Batch>>> {

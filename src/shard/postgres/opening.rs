@@ -75,7 +75,7 @@ pub(super) fn description(opening: &Opening) -> Statement {
     Statement { plan, ..Statement::new(text, []) }
 }
 
-pub(super) fn stamp(described: Result<Batch>, imported: Option<&Exported>) -> Result<Stamp> {
+pub(super) fn stamp(described: Result<Batch>, imported: Option<&Exported>, keeps_plans: bool) -> Result<Stamp> {
     let described = match described {
         Err(error) if imported.is_some() && NO_SUCH_SNAPSHOT.contains(&error.sqlstate()) => {
             return Err(snapshot_ended());
@@ -95,6 +95,7 @@ pub(super) fn stamp(described: Result<Batch>, imported: Option<&Exported>) -> Re
         fingerprint: row.get(3).string(),
         round_trip: None,
         backend: row.get(4).integer().map(i64::unsigned_abs),
+        keeps_plans,
         replayed: row.get(6).integer().map(|bytes| Position { progress: progress(bytes), ..Position::default() }),
     })
 }

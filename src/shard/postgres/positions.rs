@@ -7,8 +7,8 @@ use postgres_protocol::escape::escape_literal as literal;
 use super::{Link, failure};
 use crate::Result;
 use crate::row::Batch;
-use crate::shard::positions::{Blueprint, PositionSql, TABLES, Writer, state_table};
-use crate::sql::{Dialect, IndexName, Statement};
+use crate::shard::positions::{Blueprint, PositionSql, TABLES, WitnessSql, Writer, state_table};
+use crate::sql::{Dialect, IndexDefinition, IndexName, Statement};
 
 const DIALECT: Dialect = Dialect::Postgres;
 const FIXED_PATH: &str = "SET search_path = pg_catalog, pg_temp";
@@ -96,6 +96,31 @@ impl PositionSql for Positions {
         format!("{}()", name.part(DIALECT, "_seal"))
     }
 
+    /// It has each of `seal_function`'s facts, for a table with none beneath it. A file is looked up in the backend's
+    /// cache, which is current once the table is locked, and so may be newer than the snapshot that the seal is of.
+    fn witness(&self, name: &IndexName, definition: &IndexDefinition) -> Option<WitnessSql> {
+        let id = |table: String| format!("{}::regclass::oid", literal(&table));
+        let (indexed, own) =
+            (id(name.beside(DIALECT, &definition.table)), TABLES.map(|suffix| id(name.part(DIALECT, suffix))));
+        let files: Vec<String> = own.iter().chain([&indexed]).map(|id| format!("pg_relation_filenode({id})")).collect();
+        let own = own.join(", ");
+        let all = format!("ANY (ARRAY[{indexed}, {own}])");
+        let current = format!(
+            "concat_ws(' ', {indexed}, {own}, {}, ARRAY(\
+             SELECT xmin FROM pg_trigger WHERE tgrelid = {indexed} UNION ALL \
+             SELECT xmin FROM pg_attribute WHERE attrelid = {all} AND attname IN ({}) UNION ALL \
+             SELECT xmin FROM pg_inherits WHERE inhrelid = {indexed} OR inhparent = {all} UNION ALL \
+             SELECT xmin FROM pg_subscription_rel WHERE srrelid = ANY (ARRAY[{own}])))",
+            files.join(", "),
+            key_names(definition),
+        );
+        let sworn = format!(
+            "CASE WHEN NOT EXISTS (SELECT FROM pg_class WHERE oid = {all} \
+             AND (relhassubclass OR relfilenode IS DISTINCT FROM pg_relation_filenode(oid))) THEN {current} END"
+        );
+        Some(WitnessSql { sworn, current })
+    }
+
     fn sees_every_row(&self, table: &str) -> String {
         format!("NOT row_security_active({}::text)", literal(table))
     }
@@ -137,8 +162,8 @@ fn with_partitions(Blueprint { name, definition, .. }: &Blueprint<'_>) -> String
     )
 }
 
-fn key_names(blueprint: &Blueprint<'_>) -> String {
-    blueprint.definition.keys.iter().map(|key| literal(&key.column)).collect::<Vec<_>>().join(", ")
+fn key_names(definition: &IndexDefinition) -> String {
+    definition.keys.iter().map(|key| literal(&key.column)).collect::<Vec<_>>().join(", ")
 }
 
 /// Runs the statement that an expression gives, so that it can hold ids which differ from shard to shard.
@@ -180,7 +205,7 @@ fn seal_function(blueprint: &Blueprint<'_>) -> String {
          SELECT ARRAY[srrelid, srsubid] FROM pg_subscription_rel WHERE srrelid = ANY (own)) facts (fact)); END",
         TABLES.map(|suffix| id(name.part(DIALECT, suffix))).join(", "),
         literal(&name.stem),
-        key_names(blueprint),
+        key_names(definition),
     );
     format!(
         "CREATE FUNCTION {}() RETURNS text LANGUAGE plpgsql STABLE {FIXED_PATH} SET plan_cache_mode = force_generic_plan \
@@ -197,7 +222,7 @@ fn keys_stand(blueprint: &Blueprint<'_>) -> String {
         "(SELECT string_agg(format('(pg_identify_object_as_address(1259, %s, %s)).object_names[3] = %L', attrelid, attnum, attname), ' AND ') \
          FROM pg_attribute WHERE attrelid = {}::regclass AND attname IN ({}))",
         literal(&blueprint.name.beside(DIALECT, &blueprint.definition.table)),
-        key_names(blueprint)
+        key_names(blueprint.definition)
     )
 }
 

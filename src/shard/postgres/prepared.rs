@@ -60,6 +60,10 @@ impl Runner {
         self.kept.lock().scope = scope;
     }
 
+    pub fn keeps_plans(&self) -> bool {
+        self.kept.lock().most > 0
+    }
+
     /// Every result column must have a built-in type, or the driver's type lookup would wait behind the rows.
     pub async fn start(&self, statement: &Statement) -> Result<RowStream> {
         let params = statement.params.iter().map(Param);
