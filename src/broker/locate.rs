@@ -1,14 +1,16 @@
 //! Finds where on each shard a read of rows starts, by a position index or by a strategy.
 
-use super::read::Read;
 use futures::future::try_join_all;
 
 use super::attempt::Run;
 use super::position_cache::Hit;
 use super::positions::{POSITIONS, Reader};
+use super::read::Read;
 use super::source::Shards;
 use crate::page::token::Position;
-use crate::page::{Cut, Fences, Pivots, Shares, Source, Start, Ties, Walk, approach, lookup_twice, seek};
+use crate::page::{
+    Cut, Fences, Landed, Merge, Pivots, Shares, Source, Spread, Start, Ties, Walk, approach, land, lookup_twice, seek,
+};
 use crate::plan::Rows;
 use crate::sql::{Access, Dialect, Volatility};
 use crate::{Result, Strategy};
@@ -83,6 +85,50 @@ impl Run<'_> {
             }
             false => seek(source, start, walk, &mut fences, &mut Shares::default()).await?,
         }))
+    }
+
+    /// Whether the read is a deep page that each shard could start on by its count of rows.
+    pub fn may_land(&self, rows: &Rows, read: &Read<'_>) -> bool {
+        read.from.is_none()
+            && read.wanted().is_some_and(|wanted| wanted > 0)
+            && self.may_ask_again(rows)
+            && self.strategy_for(rows, read.skip) == Strategy::Seek
+            && self.request.max_stale.is_zero()
+            && rows.ordered.unique
+            && !rows.audience.is_logical()
+    }
+
+    /// Nothing unless an earlier page was near. It leaves no fences, and so suits only shards that keep changing.
+    pub async fn land<'s>(
+        &self,
+        source: &'s Shards<'_>,
+        read: &Read<'_>,
+        spread: &'s Spread,
+    ) -> Result<Option<Merge<'s>>> {
+        let mut shares = self.cached_shares(read.is_reversed);
+        let leads = shares.landings.leads(read.skip).filter(|leads| leads.len() == self.snapshot.sessions.len());
+        let Some((leads, wanted)) = leads.zip(read.wanted()) else { return Ok(None) };
+        *self.strategy.lock() = Strategy::Seek.name();
+        Ok(Some(match land(source, leads, (read.skip, wanted), spread).await? {
+            Landed::On(merge) => {
+                shares.note_landed(&merge);
+                self.cache_shares(read.is_reversed, shares);
+                merge
+            }
+            Landed::Near(start) => {
+                let mut fences = Fences::new(start.from.len()).into();
+                let start = seek(source, start, Walk::Coarse, &mut fences, &mut Shares::default()).await?;
+                Merge::new(source, start, Some(wanted), spread)
+            }
+        }))
+    }
+
+    pub async fn note_landing(&self, merge: &mut Merge<'_>, read: &Read<'_>) -> Result<()> {
+        merge.discard().await?;
+        let mut shares = self.cached_shares(read.is_reversed);
+        shares.landings.note(merge, read.skip);
+        self.cache_shares(read.is_reversed, shares);
+        Ok(())
     }
 
     async fn approach(

@@ -42,6 +42,13 @@ pub(super) struct Hit {
     shared: Option<(Digest, Arc<Slot>)>,
 }
 
+impl Hit {
+    /// Whether no other request will see what is added to it.
+    pub fn is_private(&self) -> bool {
+        self.shared.is_none()
+    }
+}
+
 impl Slot {
     fn new(sessions: usize) -> Arc<Self> {
         let fences = [(); 2].map(|()| Arc::new(Fences::new(sessions)));

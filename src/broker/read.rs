@@ -17,6 +17,13 @@ pub(super) struct Read<'a> {
     pub peeks: bool,
 }
 
+impl Read<'_> {
+    /// With the row that it peeks at.
+    pub fn wanted(&self) -> Option<u64> {
+        self.rows.map(|rows| rows.saturating_add(self.peeks.into()))
+    }
+}
+
 /// What a read met, in the query's order.
 pub(super) struct Met {
     pub rows: u64,

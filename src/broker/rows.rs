@@ -65,14 +65,26 @@ impl Run<'_> {
         let is_whole = read.rows.is_none() && read.skip == 0 && read.from.is_none();
         let reading = rows.reading(&inputs, &sink.selection(rows.output_types.len()), read.is_reversed, is_whole);
         let source = Shards::new(self, rows, reading, rows.ordered.unique || is_whole, read.is_reversed);
-        let start = match self.jump(rows, &source, read, positions).await? {
-            Some(start) => start,
-            None => self.locate(rows, &source, (read, range.is_inclusive), may_share, &mut hit).await?,
-        };
         let unknown = Spread::default();
         let spread = if may_share && self.may_ask_again(rows) { &self.prepared.spread } else { &unknown };
-        let merge = Merge::new(&source, start, read.rows.map(|rows| rows.saturating_add(read.peeks.into())), spread);
+        let jumped = self.jump(rows, &source, read, positions).await?;
+        let may_land = jumped.is_none() && may_share && self.may_land(rows, read);
+        let landed = match may_land && hit.is_private() {
+            true => self.land(&source, read, spread).await?,
+            false => None,
+        };
+        let mut merge = match (landed, jumped) {
+            (Some(merge), _) => merge,
+            (None, Some(start)) => Merge::new(&source, start, read.wanted(), spread),
+            (None, None) => {
+                let start = self.locate(rows, &source, (read, range.is_inclusive), may_share, &mut hit).await?;
+                Merge::new(&source, start, read.wanted(), spread)
+            }
+        };
         self.write_back(hit).await?;
+        if may_land {
+            self.note_landing(&mut merge, read).await?;
+        }
         let met = self.deliver(rows, &source, merge, read, sink).await?;
         Ok(course.found(met, window))
     }

@@ -14,7 +14,7 @@ use super::attempt::Run;
 use super::snapshot::Snapshot;
 use crate::Result;
 use crate::error::fail;
-use crate::page::{Cut, Key, Order, Source, Start, Ties, United, leap_in_two_steps};
+use crate::page::{Cut, Key, Order, Source, Start, Ties, United, leap_in_two_steps, rows_after_probe};
 use crate::plan::{Gap, Reading, Rows};
 use crate::row::{Batch, BatchStream, Cell, Value};
 use crate::shard::{Session, Stamp};
@@ -167,6 +167,13 @@ impl Source for Shards<'_> {
         let statement =
             self.statement(shard, |reading| reading.rows(from.map(gap), limit, self.offset.swap(0, Relaxed)));
         statement.map_or_else(|| futures::stream::empty().boxed(), |statement| self.session(shard).stream(statement))
+    }
+
+    async fn rows_after(&self, shard: usize, lead: u64, limit: u64) -> Result<BatchStream> {
+        match self.statement(shard, |reading| reading.rows_after(lead, limit)).flatten() {
+            Some(statement) => Ok(self.session(shard).stream(statement)),
+            None => rows_after_probe(self, shard, lead, limit).await,
+        }
     }
 
     async fn fences(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Result<Vec<Cut>> {

@@ -20,22 +20,32 @@ pub(crate) async fn lookup_twice(source: &dyn Source, start: Start) -> Result<St
     if share == 0 {
         return Ok(start);
     }
+    let probe = |(shard, from)| source.fences(shard, Option::as_ref(from), share, 1);
+    let probes = try_join_all(start.from.iter().enumerate().map(probe)).await?;
+    let probes: Vec<_> = probes.into_iter().map(|mut found| (share, found.pop())).collect();
+    from_lowest_probe(source, start, &probes).await
+}
+
+/// Each probe is the gap after so many of a shard's rows, if it has that many. They add up to no more than the skip.
+pub(super) async fn from_lowest_probe(
+    source: &dyn Source,
+    start: Start,
+    probes: &[(u64, Option<Cut>)],
+) -> Result<Start> {
     let from = || start.from.iter().map(Option::as_ref).enumerate();
-    let probes = try_join_all(from().map(|(shard, from)| source.fences(shard, from, share, 1))).await?;
-    let probes: Vec<Option<&Cut>> = probes.iter().map(|found| found.first()).collect();
     let (shards, found): (Vec<usize>, Vec<&Cut>) =
-        probes.iter().enumerate().filter_map(|(shard, probe)| Some((shard, (*probe)?))).unzip();
+        probes.iter().enumerate().filter_map(|(shard, (_, probe))| Some((shard, probe.as_ref()?))).unzip();
     let Some(&lowest) = rank::sorted(source, &shards, |item, key| found[item].key[key].cell()).await?.first() else {
         // Every shard is shorter than its share, so the page is past the end.
         return Ok(Start::past_the_end());
     };
     let pivots: Vec<Cut> = from().map(|(shard, _)| found[lowest].seen_from(shard.cmp(&shards[lowest]))).collect();
-    let (probes, shards) = (&probes, &shards);
+    let shards = &shards;
     let below = try_join_all(from().zip(&pivots).map(|((shard, from), pivot)| async move {
-        match probes[shard] {
-            _ if shard == shards[lowest] => Ok(share),
-            Some(probe) => Ok(share.saturating_sub(source.count(shard, Some(pivot), Some(probe)).await?)),
-            None => source.count(shard, from, Some(pivot)).await,
+        match &probes[shard] {
+            (share, _) if shard == shards[lowest] => Ok(*share),
+            (share, Some(probe)) => Ok(share.saturating_sub(source.count(shard, Some(pivot), Some(probe)).await?)),
+            (_, None) => source.count(shard, from, Some(pivot)).await,
         }
     }))
     .await?;

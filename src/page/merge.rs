@@ -12,9 +12,6 @@ use super::{Cut, Key, Order, Source, Spread, Start, rank};
 use crate::Result;
 use crate::row::{Batch, BatchStream, Row, Value};
 
-/// With few different limits, pages share their statements' plans.
-const LIMIT_STEP: u64 = 16;
-
 pub(crate) struct Merge<'s> {
     source: &'s dyn Source,
     lanes: Vec<Lane>,
@@ -52,6 +49,8 @@ struct Lane {
     /// Parallel to `batch` when keys can repeat, and otherwise empty.
     nths: Vec<u64>,
     next: usize,
+    /// The shard's rows before the stream, and those of the stream that have been discarded.
+    passed: [u64; 2],
     /// The gap after the last row received.
     end: Option<Cut>,
 }
@@ -59,24 +58,70 @@ struct Lane {
 impl<'s> Merge<'s> {
     /// Starts reading every shard, for `wanted` rows after those to skip.
     pub fn new(source: &'s dyn Source, start: Start, wanted: Option<u64>, spread: &'s Spread) -> Self {
-        let share = spread.most_of(wanted.unwrap_or(0));
-        let lane = |(shard, (from, reach)): (usize, (Option<Cut>, u64))| {
-            // A shard seldom fills both its reach and the whole page. When one does, it is asked again.
-            let limit = wanted.map(|rows| {
-                let most = start.skip.saturating_add(rows);
-                if reach >= start.skip {
-                    spread.most_of(most)
-                } else {
-                    let likely = reach.max(share).saturating_add(share.min(rows / 4));
-                    likely.div_ceil(LIMIT_STEP).saturating_mul(LIMIT_STEP).min(most)
-                }
-            });
-            let stream = (wanted != Some(0)).then(|| source.rows(shard, from.as_ref(), limit));
-            Lane { stream, allowance: limit, batch: Batch::default(), nths: Vec::new(), next: 0, end: from }
+        let limits = wanted.map(|rows| start.limits(rows, spread));
+        let open = |(shard, from): (usize, &Option<Cut>)| {
+            let limit = limits.as_ref().map(|limits| limits[shard]);
+            ((wanted != Some(0)).then(|| source.rows(shard, from.as_ref(), limit)), limit)
         };
-        let lanes: Vec<Lane> = start.from.into_iter().zip(start.reach).enumerate().map(lane).collect();
+        let streams = start.from.iter().enumerate().map(open).collect();
+        Self::of(source, start, streams, wanted, spread)
+    }
+
+    /// Each stream has its limit, and begins where `start` has passed to.
+    pub(super) fn of_streams(
+        source: &'s dyn Source,
+        start: Start,
+        streams: impl Iterator<Item = (BatchStream, u64)>,
+        wanted: u64,
+        spread: &'s Spread,
+    ) -> Self {
+        let streams = streams.map(|(stream, limit)| (Some(stream), Some(limit))).collect();
+        Self::of(source, start, streams, Some(wanted), spread)
+    }
+
+    fn of(
+        source: &'s dyn Source,
+        start: Start,
+        streams: Vec<(Option<BatchStream>, Option<u64>)>,
+        wanted: Option<u64>,
+        spread: &'s Spread,
+    ) -> Self {
+        let lane = |((stream, allowance), (end, passed))| {
+            let (batch, nths) = Default::default();
+            Lane { stream, allowance, batch, nths, next: 0, passed: [passed, 0], end }
+        };
+        let lanes: Vec<Lane> = streams.into_iter().zip(start.from.into_iter().zip(start.passed)).map(lane).collect();
         let held = vec![0; wanted.map_or(0, |_| lanes.len())];
         Self { source, lanes, picks: Vec::new(), taken: 0, skip: start.skip, wanted, spread, held }
+    }
+
+    /// The gap after each stream's first row. It must be called before anything is merged.
+    pub(super) async fn first_rows(&mut self) -> Result<Vec<Option<Cut>>> {
+        self.refill().await?;
+        let order = self.source.order();
+        let first = |lane: &Lane| lane.batch.rows().next().map(|row| Cut::after(order, key_of(order, row), 1));
+        Ok(self.lanes.iter().map(first).collect())
+    }
+
+    /// Reads up to the page.
+    pub async fn discard(&mut self) -> Result<()> {
+        while self.skip > 0 && self.has_picks().await? {
+            let count = self.skip.min((self.picks.len() - self.taken) as u64);
+            for (shard, _) in &self.picks[self.taken..][..count as usize] {
+                self.lanes[*shard].passed[1] += 1;
+            }
+            (self.skip, self.taken) = (self.skip - count, self.taken + count as usize);
+        }
+        Ok(())
+    }
+
+    /// Each shard's rows before the page, once those have been discarded.
+    pub(super) fn passed(&self) -> Vec<u64> {
+        self.lanes.iter().map(|lane| lane.passed.iter().sum()).collect()
+    }
+
+    pub(super) fn has_discarded_from_all(&self) -> bool {
+        self.lanes.iter().all(|lane| lane.passed[1] > 0)
     }
 
     /// The next run of rows, never empty.
@@ -97,41 +142,42 @@ impl<'s> Merge<'s> {
     }
 
     async fn advance(&mut self) -> Result<Option<Range<usize>>> {
-        while self.wanted != Some(0) {
-            if self.taken == self.picks.len() {
-                self.pick().await?;
-                if self.picks.is_empty() {
-                    break;
-                }
-            }
-            let skipped = self.skip.min((self.picks.len() - self.taken) as u64);
-            self.skip -= skipped;
-            let first = self.taken + skipped as usize;
-            let count = self.wanted.unwrap_or(u64::MAX).min((self.picks.len() - first) as u64);
-            self.wanted = self.wanted.map(|wanted| wanted - count);
-            self.taken = first + count as usize;
-            if count > 0 {
-                return Ok(Some(first..self.taken));
-            }
+        self.discard().await?;
+        if self.skip > 0 || !self.has_picks().await? {
+            return Ok(None);
         }
-        Ok(None)
+        let (first, count) = (self.taken, self.wanted.unwrap_or(u64::MAX).min((self.picks.len() - self.taken) as u64));
+        self.wanted = self.wanted.map(|wanted| wanted - count);
+        self.taken += count as usize;
+        Ok(Some(first..self.taken))
     }
 
-    /// Refills the lanes and merges until one of them runs dry.
-    async fn pick(&mut self) -> Result<()> {
-        let source = self.source;
-        let remote = self.lanes.len() > 1 && source.order().keys.iter().any(|key| key.remote);
-        let needed = self.wanted.map(|wanted| wanted.saturating_add(self.skip));
-        let lanes = self.lanes.iter_mut().enumerate().filter(|(_, lane)| remote || lane.is_dry());
-        try_join_all(lanes.map(|(shard, lane)| lane.refill(source, shard, needed, remote))).await?;
-        self.picks.clear();
-        self.taken = 0;
-        if remote {
-            self.pick_ranked().await
-        } else {
-            self.pick_locally(needed.unwrap_or(u64::MAX));
-            Ok(())
+    /// When all have been taken, it refills the lanes and merges until one of them runs dry.
+    async fn has_picks(&mut self) -> Result<bool> {
+        if self.wanted != Some(0) && self.taken == self.picks.len() {
+            self.refill().await?;
+            self.picks.clear();
+            self.taken = 0;
+            match self.is_ranked() {
+                true => self.pick_ranked().await?,
+                false => self.pick_locally(self.needed().unwrap_or(u64::MAX)),
+            }
         }
+        Ok(self.wanted != Some(0) && self.taken < self.picks.len())
+    }
+
+    async fn refill(&mut self) -> Result<()> {
+        let (source, remote, needed) = (self.source, self.is_ranked(), self.needed());
+        let lanes = self.lanes.iter_mut().enumerate().filter(|(_, lane)| remote || lane.is_dry());
+        try_join_all(lanes.map(|(shard, lane)| lane.refill(source, shard, needed, remote))).await.map(drop)
+    }
+
+    fn is_ranked(&self) -> bool {
+        self.lanes.len() > 1 && self.source.order().keys.iter().any(|key| key.remote)
+    }
+
+    fn needed(&self) -> Option<u64> {
+        self.wanted.map(|wanted| wanted.saturating_add(self.skip))
     }
 
     fn pick_locally(&mut self, needed: u64) {

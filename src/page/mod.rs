@@ -10,6 +10,7 @@
 
 mod approach;
 mod fences;
+mod landing;
 mod leap;
 mod lookup_twice;
 mod marks;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 pub(crate) use approach::{Pivots, United, approach};
 use async_trait::async_trait;
 pub(crate) use fences::Fences;
+pub(crate) use landing::{Landed, Landings, land, rows_after_probe};
 pub(crate) use leap::leap_in_two_steps;
 pub(crate) use lookup_twice::lookup_twice;
 pub(crate) use marks::{Ask, BLOCK_MARKS, BLOCK_ROWS, Bracket, Guesses, MARK_ROWS, Mark, Marked, Marks, Spot, bracket};
@@ -40,6 +42,9 @@ pub(crate) use spread::Spread;
 use crate::error::fail;
 use crate::row::{BatchStream, Cell, KeyOrder, Value};
 use crate::{Error, Result};
+
+/// With few different limits, pages share their statements' plans.
+const LIMIT_STEP: u64 = 16;
 
 /// How to reach a page at an offset. Every strategy gives the same rows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -156,6 +161,19 @@ impl Start {
         Self { reach: vec![skip; from.len()], passed: vec![0; from.len()], from, skip }
     }
 
+    /// What to ask of each shard. One seldom fills both its reach and the whole page, and when it does, it is asked again.
+    fn limits(&self, wanted: u64, spread: &Spread) -> Vec<u64> {
+        let (share, most) = (spread.most_of(wanted), self.skip.saturating_add(wanted));
+        let limit = |reach: &u64| {
+            if *reach >= self.skip {
+                return spread.most_of(most);
+            }
+            let likely = share.max(*reach).saturating_add(share.min(wanted / 4));
+            likely.div_ceil(LIMIT_STEP).saturating_mul(LIMIT_STEP).min(most)
+        };
+        self.reach.iter().map(limit).collect()
+    }
+
     /// A start that reads no shard.
     pub fn past_the_end() -> Self {
         Self::new(Vec::new(), 0)
@@ -170,6 +188,9 @@ pub(crate) trait Source: Sync {
     fn shard_name(&self, shard: usize) -> &str;
 
     fn rows(&self, shard: usize, from: Option<&Cut>, limit: Option<u64>) -> BatchStream;
+
+    /// Like `rows`, from the gap after the shard's first `lead`.
+    async fn rows_after(&self, shard: usize, lead: u64, limit: u64) -> Result<BatchStream>;
 
     /// The gaps after every `stride`-th row from `from`: `count` of them, or fewer if the shard ends.
     async fn fences(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Result<Vec<Cut>>;

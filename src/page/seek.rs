@@ -46,7 +46,7 @@ pub(crate) async fn seek(
     shares: &mut Shares,
 ) -> Result<Start> {
     let (shard_count, skip) = (start.from.len() as u64, start.skip);
-    if skip < MIN_STRIDE * shard_count {
+    if skip < MIN_STRIDE * shard_count.max(1) {
         return Ok(start);
     }
     let coarse = (skip / (FENCES_PER_SHARD * shard_count)).max(MIN_STRIDE);

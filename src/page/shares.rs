@@ -10,7 +10,7 @@
 use std::ops::Range;
 
 use super::seek::FETCHABLE_ROWS;
-use super::{Fences, Pivots, Start};
+use super::{Fences, Landings, Merge, Pivots, Start};
 
 const MOST_MARKS: usize = 96;
 const MARKS_PER_WALK: usize = 32;
@@ -24,6 +24,7 @@ pub(crate) struct Shares {
     /// How far recent estimates were out on any one shard, beyond their slack.
     error: u64,
     pub pivots: Pivots,
+    pub landings: Landings,
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +52,7 @@ impl Mark {
 impl Shares {
     pub fn size_bytes(&self) -> usize {
         256 + self.pivots.size_bytes()
+            + self.landings.size_bytes()
             + self.marks.iter().map(|mark| size_of::<Mark>() + size_of_val(&mark.passed[..])).sum::<usize>()
     }
 
@@ -109,6 +111,12 @@ impl Shares {
             self.marks.retain(|mark| mark.total.abs_diff(found.total) > start.skip && mark.adds_to(&found));
             self.insert(found);
         }
+    }
+
+    /// Notes a page that was fetched with no probe.
+    pub fn note_landed(&mut self, merge: &Merge<'_>) {
+        let passed = merge.passed();
+        self.note_page(&Start { passed: passed.clone(), ..Start::new(vec![None; passed.len()], 0) });
     }
 
     fn covers(&self, total: u64) -> bool {

@@ -89,6 +89,36 @@ impl Vectors {
         })
     }
 
+    /// The page's keys, and whether it was landed on or near.
+    fn next_page(&self, offset: u64, rows: u64, landings: &mut Landings) -> Result<(Vec<i64>, Option<bool>)> {
+        block_on(async {
+            let (count, leads) = (self.shards.len(), landings.leads(offset));
+            let (landed, is_on) = match leads {
+                Some(leads) => {
+                    let landed = land(self, leads, (offset, rows), &self.spread).await?;
+                    let is_on = matches!(landed, Landed::On(_));
+                    (landed, Some(is_on))
+                }
+                None => (Landed::Near(Start::new(vec![None; count], offset)), None),
+            };
+            let mut merge = match landed {
+                Landed::On(merge) => merge,
+                Landed::Near(start) => {
+                    let map = &mut Arc::new(Fences::new(start.from.len()));
+                    let start = seek(self, start, Walk::Coarse, map, &mut Shares::default()).await?;
+                    Merge::new(self, start, Some(rows), &self.spread)
+                }
+            };
+            merge.discard().await?;
+            landings.note(&merge, offset);
+            let mut keys = Vec::new();
+            while let Some(run) = merge.next().await? {
+                keys.extend(run.map(|picked| picked.row.get(0).integer().unwrap()));
+            }
+            Ok((keys, is_on))
+        })
+    }
+
     fn jump(&self, offset: u64, rows: u64, how: How) -> Result<Vec<(i64, usize, u64)>> {
         let count = self.shards.len();
         self.page(Start::new(vec![None; count], offset), rows, how, &mut Arc::new(Fences::new(count)))
@@ -115,6 +145,10 @@ impl Source for Vectors {
             Ok(batch)
         };
         stream::iter(rest.chunks(self.batch_rows).map(batch).collect::<Vec<_>>()).boxed()
+    }
+
+    async fn rows_after(&self, shard: usize, lead: u64, limit: u64) -> Result<BatchStream> {
+        rows_after_probe(self, shard, lead, limit).await
     }
 
     async fn fences(&self, shard: usize, from: Option<&Cut>, stride: u64, count: u64) -> Result<Vec<Cut>> {
@@ -214,6 +248,25 @@ proptest! {
     }
 
     #[test]
+    fn a_page_beside_the_last_is_exact_whatever_was_written(
+        (shards, _, remote) in layouts(),
+        at in 0.0..1.0,
+        steps in prop::collection::vec((-90..300i64, 0..6usize, prop_oneof![-30..30i64, -9000..300i64]), 8),
+    ) {
+        let (mut source, mut landings) = (Vectors::new(shards, true, remote), Landings::default());
+        let mut offset = (source.all().len() as f64 * at) as u64;
+        for (step, shard, written) in steps {
+            let wanted: Vec<i64> = source.all().iter().skip(offset as usize).take(30).map(|row| row.0).collect();
+            prop_assert_eq!(source.next_page(offset, 30, &mut landings)?.0, wanted);
+            offset = offset.saturating_add_signed(step);
+            if let Some(rows) = source.shards.get_mut(shard) {
+                let (first, gone) = (rows.first().copied().unwrap_or(0), rows.len().min((-written).max(0) as usize));
+                rows.splice(..gone, first - written..first);
+            }
+        }
+    }
+
+    #[test]
     fn every_strategy_resumes_after_any_row((shards, unique, remote) in layouts(), at in 0.0..1.0, skip in 0..3000usize) {
         let source = Vectors::new(shards, unique, remote);
         let all = source.all();
@@ -272,6 +325,26 @@ fn a_leap_near_an_earlier_page_is_not_blurred_by_the_walk_to_it() {
     assert_eq!(source.jump(900_050, 50, LEAP).unwrap()[0].0, 900_050);
     let moved = source.moved.into_inner();
     assert!(moved < 1200, "{moved}");
+}
+
+#[test]
+fn a_landing_walks_once_even_when_it_misses_and_is_then_not_tried() {
+    let (mut source, mut landings) = (Vectors::new(place(0, 1_000_000, 8, 1), true, false), Landings::default());
+    let mut written = 0;
+    for (offset, new_rows, outcome) in [
+        (600_000, 0, None),
+        (600_050, 9, Some(true)),
+        (600_000, 9, Some(true)),
+        (600_050, 900, Some(false)),
+        (600_100, 0, None),
+    ] {
+        source.shards[0].splice(..0, -written - new_rows..-written);
+        (written, source.walked, source.moved) = (written + new_rows, 0.into(), 0.into());
+        let (keys, is_on) = source.next_page(offset, 50, &mut landings).unwrap();
+        assert_eq!((keys[0], is_on), (offset as i64 - written, outcome));
+        let (walked, moved) = (source.walked.load(Relaxed), source.moved.load(Relaxed));
+        assert!(is_on.is_none() || walked < 615_000 && moved < 2500, "at {offset}: walked {walked}, moved {moved}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::audience::union;
 use super::predicate::{self, Case, Gap, Operand};
 use super::rows::Reading;
-use super::{column, column_list, order_list};
+use super::{column, column_list, order_list, select_list};
 use crate::plan::engine::Fencing;
 use crate::plan::template::{Sql, sql};
 use crate::plan::tree::SortKey;
@@ -38,6 +38,25 @@ impl Reading<'_> {
             .then(|| self.statement(&self.hops(&self.after(from), lead, stride, count + 1)))
     }
 
+    /// The rows that follow the first `lead`, where one statement can pass over those in the index alone.
+    pub fn rows_after(&self, lead: u64, limit: u64) -> Option<Statement> {
+        (self.fencing() == Fencing::Hops && self.can_hop()).then(|| {
+            let list = select_list(&self.columns);
+            self.statement(&sql!(
+                "SELECT riffle_rows.* FROM ({}) riffle_hop, LATERAL ({}) riffle_rows",
+                self.key_select(&self.after(None), Some(1), lead - 1),
+                self.ordered_select(list, &self.ordered.from, &self.after_hop(), Some(limit), 0)
+            ))
+        })
+    }
+
+    /// The cases of the rows after the key in `riffle_hop`.
+    fn after_hop(&self) -> Vec<Case> {
+        let previous: Vec<Operand> =
+            (0..self.keys.len()).map(|index| Operand::Unknown(sql!("riffle_hop.{}", column(index)))).collect();
+        predicate::cases(self.inputs.engine.execution(), &self.keys, &previous, false)
+    }
+
     fn can_hop(&self) -> bool {
         self.walks_one_index() && self.keys.iter().filter(|key| key.nullable).count() <= MOST_NULLABLE_HOP_KEYS
     }
@@ -58,15 +77,12 @@ impl Reading<'_> {
 
     /// OFFSET passes over index entries far faster than a window function numbers them.
     fn hops(&self, cases: &[Case], lead: u64, stride: u64, count: u64) -> Sql {
-        let previous: Vec<Operand> =
-            (0..self.keys.len()).map(|index| Operand::Unknown(sql!("riffle_hop.{}", column(index)))).collect();
-        let beyond = predicate::cases(self.inputs.engine.execution(), &self.keys, &previous, false);
         sql!(
             "WITH RECURSIVE riffle_hop AS (SELECT 1 AS riffle_n, riffle_keys.* FROM ({}) riffle_keys UNION ALL \
              SELECT riffle_n + 1, riffle_keys.* FROM riffle_hop, LATERAL ({}) riffle_keys WHERE riffle_n < {}) \
              SELECT {} FROM riffle_hop",
             self.key_select(cases, Some(1), lead - 1),
-            self.key_select(&beyond, Some(1), stride - 1),
+            self.key_select(&self.after_hop(), Some(1), stride - 1),
             self.inputs.number(count),
             self.carried_keys()
         )

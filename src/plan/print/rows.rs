@@ -244,7 +244,7 @@ impl<'a> Reading<'a> {
         !self.inputs.engine.execution().seeks_on_disjunction && self.rows.access != Access::Sorted
     }
 
-    fn ordered_select(&self, list: Sql, from: &Sql, cases: &[Case], limit: Option<u64>, offset: u64) -> Sql {
+    pub(super) fn ordered_select(&self, list: Sql, from: &Sql, cases: &[Case], limit: Option<u64>, offset: u64) -> Sql {
         let order = order_clause(self.inputs.dialect(), &self.keys);
         let select = |terms: &[Sql]| sql!("SELECT {} {}{}", list, self.ordered.rest(from, terms), order);
         let mut body = match cases {
