@@ -34,6 +34,11 @@ pub(crate) trait PositionSql: Sync {
     /// name if its owner made the index. The last is empty where all who can make tables are trusted.
     fn listing(&self) -> &'static str;
 
+    /// Whether making or dropping an index changes its table's fingerprint, and so what a broker knows of the table.
+    fn shows_in_fingerprint(&self) -> bool {
+        false
+    }
+
     /// Gives a reason, or NULL, for each thing that could keep the counts from being right.
     fn obstacles(&self, blueprint: &Blueprint<'_>) -> String;
 

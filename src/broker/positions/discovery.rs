@@ -132,8 +132,11 @@ impl Discoveries {
             found.push(Arc::new(Usable { listed: (*listed).clone(), index, rows, witness }));
         }
         let found: Arc<[_]> = found.into();
-        let expiry = started + LEAST_LIFETIME.max((started.elapsed() * LIFETIMES_PER_LOOK).min(MOST_LIFETIME));
-        *self.0.lock() = Some((expiry, found.clone()));
+        let lifetime = match found.len() == listed.len() && position_sql(inputs.dialect())?.shows_in_fingerprint() {
+            true => MOST_LIFETIME,
+            false => (started.elapsed() * LIFETIMES_PER_LOOK).clamp(LEAST_LIFETIME, MOST_LIFETIME),
+        };
+        *self.0.lock() = Some((started + lifetime, found.clone()));
         Ok(found)
     }
 }

@@ -170,11 +170,7 @@ impl<'a> Tally<'a> {
 
     pub fn all_blocks(&self) -> Statement {
         let changes = sql!("sum(abs(riffle_delta)) OVER riffle_run");
-        self.inputs.statement(&self.summed_with(
-            self.blocks(sql!("1 = 1")),
-            [sql!("riffle_end"), changes],
-            Sql::default(),
-        ))
+        self.summed_with(self.blocks(sql!("1 = 1")), [sql!("riffle_end"), changes])
     }
 
     /// Of those that end in this range: one in each `step` rows, and those within `margin` of either end.
@@ -197,6 +193,7 @@ impl<'a> Tally<'a> {
     }
 
     /// Gives a maker of the statement for any range of folded ranks, since many shards have an index of one name.
+    /// The marks come in any order.
     pub fn marks_within(&self) -> MarksWithin<'a> {
         let ends = [(); 2].map(|()| Arc::new(Bound::Value(Value::Null)));
         let [low, high] = ends.clone().map(|end| self.whole(Piece::Value(end).into()));
@@ -211,7 +208,7 @@ impl<'a> Tally<'a> {
         let folded =
             sql!("(SELECT min(riffle_before) {}) + {}", blocks, self.whole(sql!("sum(riffle_rows) OVER riffle_run")));
         let within = sql!(" AND riffle_folded BETWEEN {} AND {}", low, high);
-        let template = self.summed_with(self.marks_where(chosen), [folded, sql!("0")], within);
+        let template = self.unordered_sums(self.marks_where(chosen), [folded, sql!("0")], within);
         MarksWithin { inputs: self.inputs, template, ends, plan: self.plan() }
     }
 
@@ -262,34 +259,41 @@ impl<'a> Tally<'a> {
 
     /// Each running sum is a pass over the rows on MariaDB, so this leaves the changes uncounted.
     fn summed(&self, marks: Sql, folded: Sql) -> Statement {
-        self.inputs.statement(&self.summed_with(marks, [folded, sql!("0")], Sql::default()))
+        self.summed_with(marks, [folded, sql!("0")])
     }
 
-    /// A mark comes before the changes that have its key. The rows come in the order of their keys.
-    fn summed_with(&self, marks: Sql, [folded, changes]: [Sql; 2], kept: Sql) -> Sql {
+    /// The rows come in the order of their keys.
+    fn summed_with(&self, marks: Sql, sums: [Sql; 2]) -> Statement {
+        self.inputs.statement(&sql!("{} ORDER BY {}", self.unordered_sums(marks, sums, Sql::default()), self.order()))
+    }
+
+    fn order(&self) -> Sql {
         let keys: Vec<_> = self.keys.iter().enumerate().map(|(at, key)| key.of(column(at))).collect();
+        order_list(self.inputs.dialect(), &keys)
+    }
+
+    /// A mark comes before the changes that have its key.
+    fn unordered_sums(&self, marks: Sql, [folded, changes]: [Sql; 2], kept: Sql) -> Sql {
         let carried = self.types.iter().enumerate().map(|(at, ty)| self.inputs.engine.carried_key(&column(at), ty));
-        let order = order_list(self.inputs.dialect(), &keys);
         sql!(
             "SELECT riffle_block, riffle_slot, riffle_rows, {}, {}, {}, {} FROM (\
              SELECT riffle_block, riffle_slot, riffle_rows, {} AS riffle_folded, sum(riffle_delta) OVER riffle_run AS riffle_changed, \
              {} AS riffle_changes, {} \
              FROM ({} UNION ALL SELECT NULL, NULL, 0, 0, riffle_delta, {} {}) riffle_all \
              WINDOW riffle_run AS (ORDER BY {}, abs(riffle_delta) ROWS UNBOUNDED PRECEDING)\
-             ) riffle_summed WHERE riffle_block IS NOT NULL{} ORDER BY {}",
+             ) riffle_summed WHERE riffle_block IS NOT NULL{}",
             self.whole(sql!("riffle_folded")),
             self.whole(sql!("riffle_changed")),
             self.whole(sql!("riffle_changes")),
             Sql::list(carried),
             folded,
             changes,
-            column_list(keys.len()),
+            column_list(self.keys.len()),
             marks,
             self.compared(),
             self.rows.ordered.rest(&self.aliased("_changes"), &[]),
-            order,
-            kept,
-            order
+            self.order(),
+            kept
         )
     }
 

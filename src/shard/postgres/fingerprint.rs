@@ -8,12 +8,13 @@ use postgres_protocol::escape::escape_literal;
 use super::quoted;
 use crate::sql::{Name, Names};
 
+/// A position index comes and goes with its triggers.
 const CATALOGS: [(&str, &str); 5] = [
     ("pg_class", "oid"),
     ("pg_attribute", "attrelid"),
     ("pg_index", "indrelid"),
     ("pg_constraint", "conrelid"),
-    ("pg_rewrite", "ev_class"),
+    ("pg_trigger", "tgrelid"),
 ];
 
 /// The tables' children, and what views read. A view's text also spells out types' names and enums' labels.
@@ -71,6 +72,7 @@ pub(super) fn expression(names: &Names) -> String {
     parts.extend(
         super::members::sources(&names.search).into_iter().flatten().map(|source| format!("SELECT xmin {source}")),
     );
+    parts.extend(names.is_deep.then(|| format!("SELECT xmin FROM pg_rewrite WHERE ev_class = ANY ({tables})")));
     parts.extend(names.is_deep.then(|| format!("SELECT xmin FROM pg_policy WHERE polrelid = ANY ({tables})")));
     parts.extend(names.is_deep.then(|| BENEATH.replace("{tables}", &tables)));
     format!(

@@ -26,6 +26,10 @@ impl PositionSql for Positions {
             AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')"
     }
 
+    fn shows_in_fingerprint(&self) -> bool {
+        true
+    }
+
     fn obstacles(&self, blueprint: &Blueprint<'_>) -> String {
         format!(
             "SELECT CASE WHEN current_setting('server_version_num')::int < 140000 THEN 'it needs PostgreSQL 14 or later'
