@@ -97,16 +97,21 @@ impl JsonRows {
         self.seen.iter_mut().for_each(|seen| seen.resize(types.len(), None));
     }
 
+    /// Notes what the row shows of its columns' kinds. Gives its width, if its JSON is that of its cells as they are.
     #[inline]
-    pub fn write(&mut self, row: Row<'_>, out: &mut Vec<u8>) {
-        let cells = || row.cells().take(self.columns.len());
-        for (seen, cell) in self.seen.iter_mut().flatten().zip(cells()) {
+    pub fn see(&mut self, row: Row<'_>) -> Option<usize> {
+        for (seen, cell) in self.seen.iter_mut().flatten().zip(row.cells()) {
             *seen = widened(*seen, cell);
         }
-        if !self.decimals_as_doubles {
-            return json::write_row(row, self.columns.len(), out);
+        (!self.decimals_as_doubles).then_some(self.columns.len())
+    }
+
+    #[inline]
+    pub fn write(&mut self, row: Row<'_>, out: &mut Vec<u8>) {
+        if let Some(width) = self.see(row) {
+            return json::write_row(row, width, out);
         }
-        for (index, (cell, column)) in cells().zip(&self.columns).enumerate() {
+        for (index, (cell, column)) in row.cells().zip(&self.columns).enumerate() {
             out.push(if index == 0 { b'[' } else { b',' });
             let start = out.len();
             json::write_cell(cell, out);

@@ -13,7 +13,7 @@ use crate::plan::Selection;
 use crate::row::Row;
 use crate::settings::keys;
 use crate::sql::Type;
-use crate::store::{Block, Header, Metadata, ResultId, Store, Writer};
+use crate::store::{Block, Columnar, Header, Metadata, ResultId, Store, Writer};
 use crate::{Column, ErrorKind, Result};
 
 const FIRST_PAGE_BYTES: u64 = 512 << 10;
@@ -40,6 +40,11 @@ pub(crate) trait Encoding: Send {
 
     fn write(&mut self, row: Row<'_>, out: &mut Vec<u8>) -> Result<()>;
 
+    /// Gives the row's width if it can be stored as its cells, and read as their JSON. It is then not written.
+    fn take_as_cells(&mut self, _: Row<'_>) -> Option<usize> {
+        None
+    }
+
     /// What a stored result says of them, which a private one need not.
     fn columns(&self) -> Vec<Column> {
         Vec::new()
@@ -55,6 +60,10 @@ impl Encoding for JsonRows {
     fn write(&mut self, row: Row<'_>, out: &mut Vec<u8>) -> Result<()> {
         Self::write(self, row, out);
         Ok(())
+    }
+
+    fn take_as_cells(&mut self, row: Row<'_>) -> Option<usize> {
+        self.see(row)
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -159,9 +168,18 @@ impl Broker {
         let sql = Some(&request.running.sql).filter(|sql| !private && sql.len() <= MOST_KEPT_SQL_BYTES).cloned();
         let header = Header { id, owner: request.user.clone(), columns: Vec::new(), summary, private, sql };
         let (opened, is_open) = oneshot::channel::<CancellationToken>();
-        let (block, full) = Default::default();
-        let mut sink =
-            Storing { store: self.store(), header, encoding, writer: None, block, full, opened: Some(opened), begun };
+        let (block, cells, full) = Default::default();
+        let mut sink = Storing {
+            store: self.store(),
+            header,
+            encoding,
+            writer: None,
+            block,
+            cells,
+            full,
+            opened: Some(opened),
+            begun,
+        };
         let deleted = async {
             match is_open.await {
                 Ok(deleted) => deleted.cancelled().await,
@@ -172,7 +190,7 @@ impl Broker {
             outcome = self.stream(request, 0, Pace::Long, &mut sink) => outcome,
             () = deleted => Err(ErrorKind::Cancelled.error(format_args!("result {id} was deleted while its query ran"))),
         };
-        sink.full.push(std::mem::take(&mut sink.block));
+        sink.full.extend([std::mem::take(&mut sink.block), sink.cells.take()]);
         let outcome = match outcome {
             Ok(summary) => sink.flush().await.map(|()| summary),
             failed => failed,
@@ -216,7 +234,9 @@ struct Storing<'a, E> {
     header: Header,
     encoding: E,
     writer: Option<Writer>,
+    /// An encoding fills only one of these two.
     block: Block,
+    cells: Columnar,
     full: Vec<Block>,
     opened: Option<oneshot::Sender<CancellationToken>>,
     begun: Option<oneshot::Sender<()>>,
@@ -238,6 +258,13 @@ impl<E: Encoding> Sink for Storing<'_, E> {
     }
 
     fn push(&mut self, row: Row<'_>) -> Result<()> {
+        if let Some(width) = self.encoding.take_as_cells(row) {
+            self.cells.push(row.cells().take(width));
+            if self.cells.is_full() {
+                self.full.push(self.cells.take());
+            }
+            return Ok(());
+        }
         let mut outcome = Ok(());
         self.block.push_with(|out| outcome = self.encoding.write(row, out));
         if self.block.is_full() {

@@ -5,14 +5,23 @@ use super::{Row, time};
 
 /// Writes a row's first cells as a JSON array. The text never holds a raw line break.
 pub(crate) fn write_row(row: Row<'_>, width: usize, out: &mut Vec<u8>) {
+    write_array(row.cells().take(width), out);
+}
+
+/// Gives the number of cells.
+#[inline(always)]
+pub(crate) fn write_array<'a>(cells: impl Iterator<Item = Cell<'a>>, out: &mut Vec<u8>) -> usize {
     out.push(b'[');
-    for column in 0..width.min(row.cells().len()) {
-        if column > 0 {
+    let mut count = 0;
+    for cell in cells {
+        if count > 0 {
             out.push(b',');
         }
-        write_cell(row.get(column), out);
+        write_cell(cell, out);
+        count += 1;
     }
     out.push(b']');
+    count
 }
 
 /// Passing a cell through memory takes as long as writing it.

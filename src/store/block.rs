@@ -1,4 +1,4 @@
-//! Rows as opaque byte strings, each after its length, and their compression.
+//! Rows as opaque byte strings, each after its length, and the compression of those and of columnar blocks.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use zstd::bulk::{Compressor, Decompressor};
 use zstd::zstd_safe::{CParameter, ParamSwitch};
 
-use super::Metadata;
+use super::{Metadata, columnar};
 use crate::{ErrorKind, Result};
 
 /// A page decompresses up to a block too much at each end, and a larger block compresses hardly better.
-const FULL_BYTES: usize = 64 << 10;
+pub(super) const FULL_BYTES: usize = 64 << 10;
 const LENGTH_BYTES: usize = size_of::<u32>();
 const ZSTD_LEVEL: i32 = 1;
 
@@ -40,9 +40,15 @@ fn compressor() -> std::io::Result<Compressor<'static>> {
 pub(crate) struct Block {
     framed: Vec<u8>,
     rows: usize,
+    /// If it is columnar. Text is compressed apart from what comes before, since its bytes are coded best by themselves.
+    text_start: Option<usize>,
 }
 
 impl Block {
+    pub(super) fn columnar(encoded: Vec<u8>, text_start: usize, rows: usize) -> Self {
+        Self { framed: encoded, rows, text_start: Some(text_start) }
+    }
+
     /// Adds the row that `write` appends to the buffer.
     #[inline]
     pub fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
@@ -76,45 +82,61 @@ impl Block {
             u32::try_from(count).map_err(|_| ErrorKind::TooLarge.error("a row of 4 GiB or more cannot be stored"))
         };
         let framed_bytes = narrow(self.framed.len())?;
-        let compressed = COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(&self.framed));
-        let compressed = compressed.map_err(|error| ErrorKind::Internal.error(error).at("compressing rows"))?;
+        let (head, text) = self.framed.split_at(self.text_start.unwrap_or(0));
+        let compress = |part: &[u8]| COMPRESSOR.with_borrow_mut(|compressor| compressor.compress(part));
+        let frames: std::io::Result<Vec<_>> =
+            [head, text].into_iter().filter(|part| !part.is_empty()).map(compress).collect();
+        // The copy also sheds the room that was reserved for rows that do not compress.
+        let compressed = frames.map_err(|error| ErrorKind::Internal.error(error).at("compressing rows"))?.concat();
         let seal = Seal {
             rows: narrow(self.rows)?,
             framed_bytes,
             stored_bytes: narrow(compressed.len())?,
             checksum: crc32fast::hash(&compressed),
+            is_columnar: self.text_start.is_some(),
         };
-        // The copy sheds the room that was reserved for rows that do not compress.
-        Ok((seal, Bytes::copy_from_slice(&compressed)))
+        Ok((seal, compressed.into()))
     }
 }
 
 /// The sizes and checksum of a compressed block.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(from = "[u32; 4]", into = "[u32; 4]")]
+#[serde(try_from = "Vec<u32>", into = "Vec<u32>")]
 pub(super) struct Seal {
     pub rows: u32,
     pub framed_bytes: u32,
     pub stored_bytes: u32,
     checksum: u32,
+    pub is_columnar: bool,
 }
 
-impl From<[u32; 4]> for Seal {
-    fn from([rows, framed_bytes, stored_bytes, checksum]: [u32; 4]) -> Self {
-        Self { rows, framed_bytes, stored_bytes, checksum }
+impl TryFrom<Vec<u32>> for Seal {
+    type Error = &'static str;
+
+    fn try_from(numbers: Vec<u32>) -> Result<Self, Self::Error> {
+        match numbers[..] {
+            [rows, framed_bytes, stored_bytes, checksum] | [rows, framed_bytes, stored_bytes, checksum, 1] => {
+                Ok(Self { rows, framed_bytes, stored_bytes, checksum, is_columnar: numbers.len() == 5 })
+            }
+            _ => Err("it is no block's entry"),
+        }
     }
 }
 
-impl From<Seal> for [u32; 4] {
+impl From<Seal> for Vec<u32> {
     fn from(seal: Seal) -> Self {
-        [seal.rows, seal.framed_bytes, seal.stored_bytes, seal.checksum]
+        let sizes = [seal.rows, seal.framed_bytes, seal.stored_bytes, seal.checksum];
+        sizes.into_iter().chain(seal.is_columnar.then_some(1)).collect()
     }
 }
 
 impl Seal {
-    /// The size of the rows without their lengths.
-    pub fn row_bytes(&self) -> u64 {
-        u64::from(self.framed_bytes).saturating_sub(u64::from(self.rows) * LENGTH_BYTES as u64)
+    /// Its rows take this much or more when they are read, without their lengths.
+    pub fn least_row_bytes(&self) -> u64 {
+        match self.is_columnar {
+            true => columnar::least_json_bytes(self.framed_bytes.into()),
+            false => u64::from(self.framed_bytes).saturating_sub(u64::from(self.rows) * LENGTH_BYTES as u64),
+        }
     }
 
     /// The block's rows numbered `wanted`, or nothing if `stored` is not the block that was sealed.
@@ -124,6 +146,10 @@ impl Seal {
         }
         let capacity = self.framed_bytes as usize;
         let framed = DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(stored, capacity)).ok()?;
+        if self.is_columnar {
+            let Block { framed, rows, .. } = columnar::to_json(&framed, self.rows as usize, wanted)?;
+            return Some(Run { framed: framed.into(), rows });
+        }
         let from_first = skip_rows(&framed, wanted.start)?;
         let after_last = skip_rows(from_first, wanted.len())?;
         let bytes = framed.len() - from_first.len()..framed.len() - after_last.len();
@@ -151,7 +177,7 @@ impl Run {
         (self.framed.len() - self.rows * LENGTH_BYTES) as u64
     }
 
-    fn rows(&self) -> impl Iterator<Item = &[u8]> {
+    pub fn rows(&self) -> impl Iterator<Item = &[u8]> {
         std::iter::successors(split_row(&self.framed), |(_, rest)| split_row(rest)).map(|(row, _)| row)
     }
 }

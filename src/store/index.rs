@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::block::Seal;
+use super::block::{FULL_BYTES, Seal};
 
 /// Where a block lies in its result and in its segment.
 #[derive(Clone, Copy)]
@@ -65,7 +65,8 @@ impl Index {
     pub fn end_of_piece(&self, row: u64, bytes: u64) -> u64 {
         let mut total = 0;
         let last = self.covering(&(row..u64::MAX)).iter().find(|entry| {
-            total += u64::from(entry.seal.framed_bytes);
+            // A columnar block can be full with few bytes, and grows when it is read.
+            total += u64::from(entry.seal.framed_bytes).max(FULL_BYTES as u64);
             total >= bytes
         });
         last.map_or(self.rows(), |entry| entry.rows().end)

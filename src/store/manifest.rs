@@ -12,7 +12,8 @@ use crate::error::fail;
 use crate::{Error, ErrorKind, Result};
 
 const MAGIC: &str = "riffle-result";
-const VERSION: u32 = 1;
+/// A result with no columnar block is still written as version 1, which older brokers read.
+const NEWEST_VERSION: u32 = 2;
 
 pub(super) struct Manifest {
     pub metadata: Arc<Metadata>,
@@ -36,7 +37,8 @@ impl Manifest {
         let segments = index.segments().map(|blocks| blocks.iter().map(|entry| entry.seal).collect()).collect();
         let body = Body { header, origin, submitted_ms, expires_ms, segments };
         let json = serde_json::to_string(&body).expect("every key is a string");
-        let encoded = format!("{MAGIC} {VERSION} {:08x}\n{json}", crc32fast::hash(json.as_bytes()));
+        let version = if body.segments.iter().flatten().any(|seal| seal.is_columnar) { 2 } else { 1 };
+        let encoded = format!("{MAGIC} {version} {:08x}\n{json}", crc32fast::hash(json.as_bytes()));
         (Self::new(body, index, location, encoded.len()), encoded.into())
     }
 
@@ -47,8 +49,11 @@ impl Manifest {
         if crc32fast::hash(json) != checksum {
             return Err(damaged());
         }
-        if version != VERSION {
-            fail!(Unsupported, "result {id} has format version {version}, and this broker reads version {VERSION}");
+        if !(1..=NEWEST_VERSION).contains(&version) {
+            fail!(
+                Unsupported,
+                "result {id} has format version {version}, and this broker reads up to {NEWEST_VERSION}"
+            );
         }
         let body = serde_json::from_slice::<Body>(json).ok().filter(|body| body.header.id == id).ok_or_else(damaged)?;
         let mut index = Index::default();

@@ -8,11 +8,13 @@
 //! ```
 //!
 //! A result exists for other brokers exactly while its manifest does. A page is a binary search in the cached manifest
-//! and a range read, so it costs the same in a result of any size. Rows are bytes that the store never parses.
+//! and a range read, so it costs the same in a result of any size.
+//! Rows are read as bytes: those that were written, or the JSON of the cells that were.
 
 mod block;
 mod bucket;
 mod cloud;
+mod columnar;
 mod connect;
 mod draft;
 mod failures;
@@ -35,6 +37,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 pub(crate) use block::{Block, Slice};
 use bucket::{Bucket, Name};
+pub(crate) use columnar::Columnar;
 use draft::Draft;
 use futures::stream::BoxStream;
 use ledger::Ledger;

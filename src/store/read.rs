@@ -146,10 +146,11 @@ impl Shared {
     async fn fetch(&self, source: &Source, plan: Plan, max_bytes: u64) -> Result<Slice> {
         let Plan { metadata, rows, parts } = plan;
         let id = metadata.header.id;
-        // The index gives the size of the blocks that are wanted whole. The two at the ends are measured once open.
-        let is_whole = |entry: &Entry| entry.overlap(&rows).len() == entry.seal.rows as usize;
-        let whole = parts.iter().flat_map(|part| &part.entries).filter(|entry| is_whole(entry));
-        let mut page_bytes: u64 = whole.map(|entry| entry.seal.row_bytes()).sum();
+        // The index gives the least size of the blocks that are wanted whole. Each is measured once it is open.
+        let least_bytes = |entry: &Entry| {
+            if entry.overlap(&rows).len() == entry.seal.rows as usize { entry.seal.least_row_bytes() } else { 0 }
+        };
+        let mut page_bytes: u64 = parts.iter().flat_map(|part| &part.entries).map(least_bytes).sum();
         check_size(page_bytes, max_bytes)?;
 
         let mut runs = Vec::new();
@@ -158,10 +159,8 @@ impl Shared {
             for (entry, stored) in blocks {
                 let run = entry.seal.open(&stored, entry.overlap(&rows));
                 let run = run.ok_or_else(|| damaged_segment(id, entry.segment, "fails its checksum"))?;
-                if !is_whole(&entry) {
-                    page_bytes += run.row_bytes();
-                    check_size(page_bytes, max_bytes)?;
-                }
+                page_bytes = page_bytes + run.row_bytes() - least_bytes(&entry);
+                check_size(page_bytes, max_bytes)?;
                 runs.push(run);
                 // A large page would otherwise keep the thread from other requests.
                 if runs.len() % 8 == 0 {

@@ -1,5 +1,6 @@
 //! The store's tests, and the small world that they share: brokers on one bucket, with one clock and injected faults.
 
+mod cells;
 mod cleaners;
 mod contract;
 mod fake_gcs;
@@ -20,7 +21,7 @@ use rand::{Rng, SeedableRng};
 use serde_json::json;
 
 use super::bucket::{Bucket, Name};
-use super::{Block, Header, Origin, ResultId, Slice, Store, Writer, connect};
+use super::{Block, Columnar, Header, Origin, ResultId, Slice, Store, Writer, connect};
 use crate::row::Kind;
 use crate::settings::keys::{self, Key};
 use crate::{Column, ErrorKind, Result, Settings};
