@@ -17,6 +17,8 @@ use crate::store::{Block, Columnar, Header, Metadata, ResultId, Store, Writer};
 use crate::{Column, ErrorKind, Result};
 
 const FIRST_PAGE_BYTES: u64 = 512 << 10;
+/// So many make way for the first page's reader. If all did, storing would take a tenth longer.
+const EARLY_FLUSHES: u32 = 4;
 /// Longer SQL is not kept with its result, because every listing would carry it.
 const MOST_KEPT_SQL_BYTES: usize = 16 << 10;
 
@@ -177,6 +179,7 @@ impl Broker {
             block,
             cells,
             full,
+            early_flushes: EARLY_FLUSHES,
             opened: Some(opened),
             begun,
         };
@@ -238,6 +241,7 @@ struct Storing<'a, E> {
     block: Block,
     cells: Columnar,
     full: Vec<Block>,
+    early_flushes: u32,
     opened: Option<oneshot::Sender<CancellationToken>>,
     begun: Option<oneshot::Sender<()>>,
 }
@@ -282,6 +286,11 @@ impl<E: Encoding> Sink for Storing<'_, E> {
         }
         for block in self.full.drain(..) {
             writer.append(block).await?;
+        }
+        // A reader that these rows have woken is queued behind this task, which seldom has to wait.
+        if self.early_flushes > 0 {
+            self.early_flushes -= 1;
+            tokio::task::yield_now().await;
         }
         Ok(())
     }

@@ -50,6 +50,9 @@ pub(super) struct Listed {
 #[derive(Clone)]
 pub(super) struct Bucket {
     pub objects: Arc<dyn ObjectStore>,
+    /// The same directory, written without waiting for the disk. A first page waits for its lease, which need not outlive
+    /// a crash.
+    pub unsynced: Option<Arc<dyn ObjectStore>>,
     /// Holds one folder for each result.
     pub root: Path,
     /// The root as a URL.
@@ -67,7 +70,11 @@ impl Bucket {
     }
 
     pub async fn put(&self, id: ResultId, name: Name, payload: PutPayload) -> Result<()> {
-        match self.call("write to", self.objects.put(&self.path(id, name), payload)).await? {
+        let objects = self.unsynced.as_ref().filter(|_| name == Name::Lease).unwrap_or(&self.objects);
+        if name == Name::Manifest {
+            self.call("write to", self.sync_directory()).await?;
+        }
+        match self.call("write to", objects.put(&self.path(id, name), payload)).await? {
             Some(_) => Ok(()),
             None => fail!(Unavailable, "cannot write to the result store {}: it does not exist", self.url),
         }
@@ -136,6 +143,13 @@ impl Bucket {
         if let Ok(Ok(Err(error))) = tokio::time::timeout(self.timeout, tokio::task::spawn_blocking(remove)).await {
             tracing::debug!(%id, %error, "a result's directory was not removed");
         }
+    }
+
+    /// Makes the folders that came with leases last through a crash.
+    async fn sync_directory(&self) -> object_store::Result<()> {
+        let Some(root) = self.directory.clone().filter(|_| cfg!(unix)) else { return Ok(()) };
+        let synced = tokio::task::spawn_blocking(move || std::fs::File::open(root)?.sync_all()).await?;
+        synced.map_err(|error| object_store::Error::Generic { store: "LocalFileSystem", source: error.into() })
     }
 
     fn path(&self, id: ResultId, name: Name) -> Path {

@@ -72,7 +72,7 @@ fn at_url(url: &Url, settings: &Settings, environment: &Environment) -> Result<B
 
 fn plain(objects: impl ObjectStore, root: Path, url: String, settings: &Settings) -> Bucket {
     let timeout = settings.duration(keys::STORE_TIMEOUT);
-    Bucket { objects: Arc::new(objects), root, url, directory: None, timeout, secrets: Vec::new() }
+    Bucket { objects: Arc::new(objects), unsynced: None, root, url, directory: None, timeout, secrets: Vec::new() }
 }
 
 fn local(data_directory: PathBuf, settings: &Settings) -> Result<Bucket> {
@@ -83,9 +83,10 @@ fn local(data_directory: PathBuf, settings: &Settings) -> Result<Bucket> {
     std::os::unix::fs::DirBuilderExt::mode(&mut private, 0o700);
     let created = std::fs::create_dir_all(&data_directory).and_then(|()| private.recursive(true).create(&root));
     let root = created.and_then(|()| root.canonicalize()).map_err(|error| unusable(error).at(root.display()))?;
-    let files = LocalFileSystem::new_with_prefix(&root).map_err(unusable)?.with_fsync(true);
+    let files = LocalFileSystem::new_with_prefix(&root).map_err(unusable)?;
+    let (unsynced, files) = (Arc::new(files.clone()), files.with_fsync(true));
     let url = Url::from_file_path(&root).expect("a canonical path is absolute").into();
-    Ok(Bucket { directory: Some(root), ..plain(files, Path::default(), url, settings) })
+    Ok(Bucket { directory: Some(root), unsynced: Some(unsynced), ..plain(files, Path::default(), url, settings) })
 }
 
 /// Whether the URL has no part that could hold a secret. Locations and errors show it.
