@@ -11,7 +11,7 @@ use tokio_postgres::{Client, Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::opening::WATCH_CLIENT;
+use super::opening::{WATCH_CLIENT, fixed_settings};
 use super::prepared::Runner;
 use super::{Link, failure, passfile, pooler, types};
 use crate::error::fail;
@@ -173,12 +173,19 @@ impl Postgres {
         // Statements report a lost connection themselves.
         let driver = AbortOnDropHandle::new(tokio::spawn(async move { driver.await.unwrap_or_default() }));
         // Two statements make one transaction. Versions before 14, and those on Windows, refuse the first.
-        let watching = format!("{WATCH_CLIENT}; SELECT");
+        let watching = format!("SET LOCAL {WATCH_CLIENT}; SELECT");
         let (watched, backend) = tokio::join!(client.batch_execute(&watching), value(&client, "pg_backend_pid()"));
-        let backend = backend.and_then(|backend| backend.parse().ok());
+        let backend = backend.and_then(|backend| backend.parse::<i32>().ok()).filter(|_| self.most_prepared > 0);
         let is_direct = OptionFuture::from(backend.map(|backend| pooler::is_direct(&client, backend))).await;
+        let own_backend = backend.filter(|_| is_direct == Some(true)).map(|id| id.unsigned_abs().into());
+        if own_backend.is_some() {
+            let settings: String = fixed_settings(watched.is_ok()).map(|setting| format!("SET {setting};")).collect();
+            client.batch_execute(&settings).await.map_err(refused)?;
+        }
         Ok(Link {
-            runner: Arc::new(Runner::new(client, if is_direct == Some(true) { self.most_prepared } else { 0 })),
+            runner: Arc::new(Runner::new(client, if own_backend.is_some() { self.most_prepared } else { 0 })),
+            own_backend,
+            has_lost_state: Arc::default(),
             tls: self.tls.clone(),
             known_types: self.known_types.clone(),
             has_named_statements: false,

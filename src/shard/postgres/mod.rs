@@ -1,5 +1,5 @@
-//! PostgreSQL. All settings are local to the transaction, and only a direct connection keeps statements prepared, so a
-//! pooler in transaction mode can stand in between.
+//! PostgreSQL. Only a direct connection keeps settings or prepared statements beyond a transaction, so a pooler in
+//! transaction mode can stand in between.
 
 mod catalog;
 mod connect;
@@ -19,6 +19,7 @@ mod types;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use bytes::BytesMut;
@@ -50,6 +51,10 @@ struct Link {
     /// The driver has prepared statements of its own, which a pooler would not keep for it.
     has_named_statements: bool,
     can_watch_client: bool,
+    /// The backend that it keeps for good, and on which it has made the fixed settings.
+    own_backend: Option<u64>,
+    /// A snapshot has found that backend, or a statement that was prepared on it, gone.
+    has_lost_state: Arc<AtomicBool>,
     /// The database has no encoding, so an error's position is in bytes and not characters.
     counts_bytes: bool,
     tag: Tag,
@@ -97,10 +102,14 @@ impl Connection for Link {
     async fn begin(&mut self, opening: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>> {
         (self.tag, self.path) = (opening.tag.clone(), None);
         self.runner.set_scope(opening::scope(opening));
-        let begun = self.send_batch(opening::beginning(opening, self.can_watch_client))?;
-        let (described, imported) = (self.send_query(opening::description(opening))?, opening.snapshot.clone());
-        let keeps_plans = self.runner.keeps_plans();
-        Ok(async move { opening::stamp(begun.await.and(described.await), imported.as_deref(), keeps_plans) }.boxed())
+        let unset = opening::fixed_settings(self.can_watch_client).filter(|_| self.own_backend.is_none());
+        // In one message, the two have one reply, which wakes the broker once.
+        let script = opening::beginning(opening, unset) + "; " + &self.runner.in_script(opening::description(opening));
+        let (runner, imported, own_backend) = (self.runner.clone(), opening.snapshot.clone(), self.own_backend);
+        let replies = sent(async move { runner.client.simple_query(&script).await.map_err(failure) }.boxed())?;
+        let has_lost_state = self.has_lost_state.clone();
+        let note = move |error: &Error| has_lost_state.store(error.kind() == ErrorKind::Unavailable, Relaxed);
+        Ok(async move { opening::stamp(replies.await, imported.as_deref(), own_backend).inspect_err(note) }.boxed())
     }
 
     async fn start_query(&mut self, statement: Statement) -> Result<BoxFuture<'static, Result<Batch>>> {
@@ -227,7 +236,7 @@ impl Connection for Link {
     }
 
     fn is_reusable(&self) -> bool {
-        !self.runner.client.is_closed() && !self.has_named_statements
+        !self.runner.client.is_closed() && !self.has_named_statements && !self.has_lost_state.load(Relaxed)
     }
 }
 

@@ -3,23 +3,28 @@
 use std::collections::BTreeMap;
 
 use postgres_protocol::escape::escape_literal;
+use tokio_postgres::SimpleQueryMessage;
 
 use super::{fingerprint, members, quoted};
 use crate::error::fail;
-use crate::row::Batch;
 use crate::shard::{Exported, Opening, Position, SNAPSHOT_LOST, Stamp, snapshot_ended};
 use crate::sql::{Plan, Statement};
 use crate::{ErrorKind, Result};
 
 /// Text forms must read back as the same value, UNION ALL must keep its branches' order, and compiling a probe costs
 /// more than running it.
-const PREAMBLE: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL TimeZone = 'UTC'; \
-    SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 1; SET LOCAL standard_conforming_strings = on; \
-    SET LOCAL enable_parallel_append = off; SET LOCAL jit = off";
+const FIXED_SETTINGS: [&str; 6] = [
+    "TimeZone = 'UTC'",
+    "DateStyle = ISO",
+    "extra_float_digits = 1",
+    "standard_conforming_strings = on",
+    "enable_parallel_append = off",
+    "jit = off",
+];
 
 /// Makes the server notice a closed connection in the middle of a statement, and stop. That works for a broker that was
 /// killed too, and behind PgBouncer, which drops the driver's cancel requests or, at version 1.18, exits on them.
-pub(super) const WATCH_CLIENT: &str = "SET LOCAL client_connection_check_interval = 100";
+pub(super) const WATCH_CLIENT: &str = "client_connection_check_interval = 100";
 
 /// Differs after a restart, and after a crash, which keeps the start time and can give transaction ids out again. Recovery
 /// resets the statistics, but before version 15 those are slow to read, so there a version holds only for one backend.
@@ -33,10 +38,16 @@ const NO_SUCH_SNAPSHOT: [&str; 3] = ["22023", "42704", "55000"];
 const OWN_TIMEOUT_MS: &str =
     "nullif(1000 * extract(epoch FROM current_setting('statement_timeout')::interval), 0)::int8";
 
-pub(super) fn beginning(opening: &Opening, can_watch_client: bool) -> String {
-    let mut steps = vec![PREAMBLE.to_owned()];
+/// What every snapshot needs. A connection that keeps its backend sets these once.
+pub(super) fn fixed_settings(can_watch_client: bool) -> impl Iterator<Item = &'static str> {
+    FIXED_SETTINGS.into_iter().chain(can_watch_client.then_some(WATCH_CLIENT))
+}
+
+/// `unset` has those of the fixed settings that the connection lacks.
+pub(super) fn beginning<'a>(opening: &Opening, unset: impl Iterator<Item = &'a str>) -> String {
+    let mut steps = vec!["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".to_owned()];
     steps.extend(opening.snapshot.as_ref().map(|it| format!("SET TRANSACTION SNAPSHOT {}", escape_literal(&it.id))));
-    steps.extend(can_watch_client.then(|| WATCH_CLIENT.to_owned()));
+    steps.extend(unset.map(|setting| format!("SET LOCAL {setting}")));
     steps.extend(opening.lock_wait.map(|wait| format!("SET LOCAL lock_timeout = {}", wait.as_millis().max(1))));
     // The first SELECT takes the snapshot, to which a table that is truncated or rewritten later looks empty.
     if !opening.locked.is_empty() {
@@ -75,28 +86,41 @@ pub(super) fn description(opening: &Opening) -> Statement {
     Statement { plan, ..Statement::new(text, []) }
 }
 
-pub(super) fn stamp(described: Result<Batch>, imported: Option<&Exported>, keeps_plans: bool) -> Result<Stamp> {
-    let described = match described {
+/// `replies` are to a script that ends with the description. `own_backend` has the fixed settings, if any backend does.
+pub(super) fn stamp(
+    replies: Result<Vec<SimpleQueryMessage>>,
+    imported: Option<&Exported>,
+    own_backend: Option<u64>,
+) -> Result<Stamp> {
+    let replies = match replies {
         Err(error) if imported.is_some() && NO_SUCH_SNAPSHOT.contains(&error.sqlstate()) => {
             return Err(snapshot_ended());
         }
-        described => described?,
+        replies => replies?,
     };
-    let Some(row) = described.rows().next() else { fail!(Execution, "it did not describe its snapshot") };
-    if imported.is_some_and(|imported| row.string(1) != imported.transactions) {
+    let [.., SimpleQueryMessage::Row(row), SimpleQueryMessage::CommandComplete(_)] = &replies[..] else {
+        fail!(Execution, "it did not describe its snapshot")
+    };
+    let cell = |at: usize| row.try_get(at).ok().flatten();
+    let (transactions, backend) = (cell(1).unwrap_or_default(), cell(4).and_then(|id| id.parse().ok()));
+    if own_backend.is_some() && backend != own_backend {
+        fail!(Unavailable, "a connection that seemed direct has been given another backend");
+    }
+    if imported.is_some_and(|imported| transactions != imported.transactions) {
         return Err(snapshot_ended());
     }
-    if let Some(table) = row.get(5).string() {
+    if let Some(table) = cell(5) {
         let message = format!("{table} has been truncated or rewritten since the transaction's snapshot");
         return Err(ErrorKind::Execution.error(message).with_sqlstate(SNAPSHOT_LOST));
     }
+    let replayed = cell(6).and_then(|bytes| bytes.parse().ok());
     Ok(Stamp {
-        version: (!row.flag(0)).then(|| format!("{} {}", row.string(1), row.string(2))),
-        fingerprint: row.get(3).string(),
+        version: (cell(0) == Some("f")).then(|| format!("{transactions} {}", cell(2).unwrap_or_default())),
+        fingerprint: cell(3).map(str::to_owned),
         round_trip: None,
-        backend: row.get(4).integer().map(i64::unsigned_abs),
-        keeps_plans,
-        replayed: row.get(6).integer().map(|bytes| Position { progress: progress(bytes), ..Position::default() }),
+        backend,
+        keeps_plans: own_backend.is_some(),
+        replayed: replayed.map(|bytes| Position { progress: progress(bytes), ..Position::default() }),
     })
 }
 

@@ -39,20 +39,37 @@ struct Kept {
     statements: LruCache<Key, Entry>,
     /// All that this transaction's statements mean by their names, if that is known.
     scope: Option<String>,
-    repeated: Vec<(Key, String)>,
+    repeated: Vec<(Key, String, Use)>,
+    /// Those of scripts that have been dropped here, and not yet on the server.
+    evicted: Vec<Key>,
 }
 
 struct Entry {
     text_bytes: usize,
-    prepared: Option<tokio_postgres::Statement>,
+    prepared: Option<Prepared>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Alone,
+    /// The driver hides its statements' names, so these are prepared in SQL.
+    InScript,
+}
+
+#[derive(Clone)]
+enum Prepared {
+    Alone(tokio_postgres::Statement),
+    InScript,
+}
+
+fn name_of(key: &Key) -> String {
+    format!("riffle_{}", hex::encode(&key[..16]))
 }
 
 impl Runner {
     pub fn new(client: Client, most: usize) -> Self {
-        Self {
-            client,
-            kept: Kept { most, statements: LruCache::unbounded(), scope: None, repeated: Vec::new() }.into(),
-        }
+        let (repeated, evicted) = Default::default();
+        Self { client, kept: Kept { most, statements: LruCache::unbounded(), scope: None, repeated, evicted }.into() }
     }
 
     /// With none, the statements that read users' tables are planned afresh.
@@ -60,14 +77,10 @@ impl Runner {
         self.kept.lock().scope = scope;
     }
 
-    pub fn keeps_plans(&self) -> bool {
-        self.kept.lock().most > 0
-    }
-
     /// Every result column must have a built-in type, or the driver's type lookup would wait behind the rows.
     pub async fn start(&self, statement: &Statement) -> Result<RowStream> {
         let params = statement.params.iter().map(Param);
-        let Some((key, prepared)) = self.kept.lock().find(statement) else {
+        let Some((key, Prepared::Alone(prepared))) = self.kept.lock().find(statement, Use::Alone) else {
             let params = params.map(|param| (param, PgType::UNKNOWN));
             return self.client.query_typed_raw(&statement.text, params).await.map_err(failure);
         };
@@ -87,18 +100,35 @@ impl Runner {
         Ok(batch)
     }
 
+    /// How a script is to run a statement that has no parameters.
+    pub fn in_script(&self, statement: Statement) -> String {
+        let found = self.kept.lock().find(&statement, Use::InScript);
+        found.map_or(statement.text, |(key, _)| format!("EXECUTE {}", name_of(&key)))
+    }
+
     /// Prepares the statements that came again, under the transaction's own settings, and ends it in the same flight.
     pub async fn roll_back(&self) -> Result<()> {
         self.set_scope(None);
-        let repeated = std::mem::take(&mut self.kept.lock().repeated);
-        let prepared = join_all(repeated.iter().map(|(_, text)| self.client.prepare(text)));
-        let (prepared, ended) = join(prepared, self.client.batch_execute("ROLLBACK")).await;
+        let (repeated, evicted) = {
+            let Kept { statements, repeated, evicted, .. } = &mut *self.kept.lock();
+            repeated.retain(|(key, ..)| statements.contains(key));
+            (std::mem::take(repeated), std::mem::take(evicted))
+        };
+        let prepare = async |(key, text, usage): &(Key, String, Use)| match usage {
+            Use::Alone => self.client.prepare(text).await.map(Prepared::Alone),
+            Use::InScript => {
+                let preparing = format!("PREPARE {} AS {text}", name_of(key));
+                self.client.batch_execute(&preparing).await.map(|()| Prepared::InScript)
+            }
+        };
+        let ending = evicted.iter().fold("ROLLBACK".to_owned(), |text, key| text + "; DEALLOCATE " + &name_of(key));
+        let prepared: Vec<_> = repeated.iter().map(prepare).collect();
+        let (prepared, ended) = join(join_all(prepared), self.client.batch_execute(&ending)).await;
         let mut kept = self.kept.lock();
-        for ((key, _), prepared) in repeated.iter().zip(prepared) {
-            kept.statements
-                .peek_mut(key)
-                .into_iter()
-                .for_each(|entry| entry.prepared = prepared.as_ref().ok().cloned());
+        for ((key, ..), prepared) in repeated.iter().zip(prepared) {
+            if let Some(entry) = kept.statements.peek_mut(key) {
+                entry.prepared = prepared.ok();
+            }
         }
         ended.map_err(failure)
     }
@@ -106,7 +136,7 @@ impl Runner {
 
 impl Kept {
     /// Gives it if it is prepared, and otherwise notes that it was run.
-    fn find(&mut self, statement: &Statement) -> Option<(Key, tokio_postgres::Statement)> {
+    fn find(&mut self, statement: &Statement, usage: Use) -> Option<(Key, Prepared)> {
         let scope = match statement.plan {
             _ if self.most == 0 || statement.text.len() > MOST_TEXT_BYTES => return None,
             Plan::Fresh => return None,
@@ -114,12 +144,13 @@ impl Kept {
             Plan::Kept => "",
         };
         let mut hash = digest::Context::new(&SHA256);
+        hash.update(&[usage as u8]);
         [scope, "\0", &statement.text].iter().for_each(|part| hash.update(part.as_bytes()));
         let key: Key = hash.finish().as_ref().try_into().ok()?;
         match self.statements.get(&key) {
             Some(Entry { prepared: Some(prepared), .. }) => return Some((key, prepared.clone())),
-            Some(_) if self.repeated.len() >= MOST_AT_ONCE || self.repeated.iter().any(|(own, _)| *own == key) => {}
-            Some(_) => self.repeated.push((key, statement.text.clone())),
+            Some(_) if self.repeated.len() >= MOST_AT_ONCE || self.repeated.iter().any(|(own, ..)| *own == key) => {}
+            Some(_) => self.repeated.push((key, statement.text.clone(), usage)),
             None => self.add(key, statement.text.len()),
         }
         None
@@ -129,7 +160,9 @@ impl Kept {
         self.statements.put(key, Entry { text_bytes, prepared: None });
         let mut held: usize = self.statements.iter().map(|(_, entry)| entry.text_bytes).sum();
         while held > MOST_TEXT_BYTES || self.statements.len() > self.most {
-            held -= self.statements.pop_lru().map_or(held, |(_, entry)| entry.text_bytes);
+            let Some((key, entry)) = self.statements.pop_lru() else { break };
+            self.evicted.extend(matches!(entry.prepared, Some(Prepared::InScript)).then_some(key));
+            held -= entry.text_bytes;
         }
     }
 }
