@@ -70,7 +70,9 @@ impl Run<'_> {
             && self.strategy_for(rows, read.skip) == Strategy::Seek;
         let Some(mut positions) = positions.filter(|_| is_deep) else { return Ok(None) };
         let mut hints = self.cached_hints(read.is_reversed);
-        let found = positions.jump(source, read.skip, rows.audience.is_logical(), &mut hints).await?;
+        let found = positions
+            .jump(source, (read.skip, read.wanted().unwrap_or(u64::MAX)), rows.audience.is_logical(), &mut hints)
+            .await?;
         self.cache_hints(read.is_reversed, hints);
         let Some((start, is_near)) = found else { return Ok(None) };
         *self.strategy.lock() = POSITIONS;

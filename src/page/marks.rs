@@ -23,6 +23,10 @@ pub(crate) const BLOCK_ROWS: u64 = MARK_ROWS * BLOCK_MARKS as u64;
 
 const MOST_TRIPS: usize = 6;
 const BLOCKS_PER_TRIP: u64 = 32;
+/// Among evenly mixed shards, a bracket is no more marks wide on any.
+const EVEN_MARKS: u64 = 3;
+/// With what a merge adds to it, this leaves about one page in a hundred to ask a shard again.
+const SHARE_MARGIN: u64 = 14;
 const MOST_GUESSES: usize = 128;
 
 /// One shard's marks that have been fetched, in order.
@@ -70,7 +74,9 @@ pub(crate) struct Bracket {
     /// Each shard's last mark up to that key.
     pub low: Vec<Option<Mark>>,
     /// No row before the offset lies beyond these.
-    pub high: Vec<Spot>,
+    high: Vec<Spot>,
+    /// All the rows before each low mark, if the other shards' were halfway between marks of their own there.
+    likely_ranks: Vec<u64>,
 }
 
 /// How earlier offsets were divided among the shards' places.
@@ -98,12 +104,25 @@ impl Marks {
 }
 
 impl Bracket {
-    pub fn low_spots(&self) -> Vec<Spot> {
+    fn low_spots(&self) -> Vec<Spot> {
         self.low.iter().map(|mark| mark.as_ref().map(|mark| mark.spot).unwrap_or_default()).collect()
     }
 
     pub fn passed(&self) -> u64 {
         self.low_spots().iter().map(|spot| spot.rank).sum()
+    }
+
+    /// For each shard, the most rows that probably lie between its low mark and the row at `end`, but for any beyond
+    /// its high mark.
+    pub fn likely_reach(&self, end: u64) -> Vec<u64> {
+        let most: Vec<u64> =
+            self.high.iter().zip(self.low_spots()).map(|(high, low)| high.rank.saturating_sub(low.rank)).collect();
+        let is_even = self.low.iter().all(Option::is_some) && most.iter().all(|rows| *rows <= EVEN_MARKS * MARK_ROWS);
+        if !is_even {
+            return most;
+        }
+        let share = |rank: &u64| end.saturating_sub(*rank) / most.len() as u64 + SHARE_MARGIN;
+        most.iter().zip(&self.likely_ranks).map(|(most, rank)| share(rank).min(*most)).collect()
     }
 
     async fn find(source: &dyn Source, shards: &[Marks], offset: u64) -> Result<Self> {
@@ -112,7 +131,7 @@ impl Bracket {
         let keys: Vec<&[Value]> = items.iter().map(|(shard, at)| &*shards[*shard].known[*at].key).collect();
         let mut passed = vec![0; shards.len()];
         let (mut least, mut most) = (0, shards.iter().map(|marks| marks.spot(0).rank).sum::<u64>());
-        let (mut key, mut low) = (None, passed.clone());
+        let (mut key, mut low, mut likely_ranks) = (None, passed.clone(), vec![0; shards.len()]);
         for item in rank::sorted_keys(source, &keys).await? {
             let (shard, at) = items[item];
             let marks = &shards[shard];
@@ -121,7 +140,7 @@ impl Bracket {
             }
             least += marks.spot(at).rank - at.checked_sub(1).map_or(0, |last| marks.spot(last).rank);
             if most <= offset {
-                (key, low[shard]) = (Some(&marks.known[at].key), at + 1);
+                (key, low[shard], likely_ranks[shard]) = (Some(&marks.known[at].key), at + 1, least.midpoint(most));
             }
             if least >= offset {
                 break;
@@ -131,6 +150,7 @@ impl Bracket {
         }
         Ok(Self {
             key: key.cloned(),
+            likely_ranks,
             low: shards
                 .iter()
                 .zip(low)
@@ -183,7 +203,7 @@ fn windows([(from, low), (to, high)]: &[(u64, Vec<u64>); 2], offset: u64) -> Vec
         let share = (to.saturating_sub(*from) as f64 / width).min(1.0);
         // Chance scatters a share by about its square root, and the bracket is a mark wide for each shard.
         let margin =
-            (4.0 * (distance * share).sqrt() + MARK_ROWS as f64 * (6.0 + 2.0 * share * low.len() as f64)) as u64;
+            (4.0 * (distance * share).sqrt() + MARK_ROWS as f64 * (3.0 + 2.0 * share * low.len() as f64)) as u64;
         let (middle, margin) = (from + (gone.min(width) * share) as u64, margin.min(BLOCK_ROWS));
         middle.saturating_sub(margin)..=middle + margin
     };

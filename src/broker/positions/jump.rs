@@ -46,7 +46,7 @@ impl Reader<'_> {
     pub async fn jump(
         &mut self,
         source: &Shards<'_>,
-        skip: u64,
+        (skip, wanted): (u64, u64),
         is_united: bool,
         hints: &mut Hints,
     ) -> Result<Option<(Start, bool)>> {
@@ -96,7 +96,7 @@ impl Reader<'_> {
         let found = bracket(source, &directed, &mut shards, aim).await?;
         hints.guesses.note(&found);
         let start = match self.covers_every_shard() && !is_united {
-            true => directed.start_from_marks(source, &found, skip),
+            true => directed.start_from_marks(source, &found, (skip, wanted)),
             false => directed.start_from_key(source, (&mut shards, found), skip).await?,
         };
         let is_near = !is_united && start.skip <= 4 * MARK_ROWS * start.from.len() as u64;
@@ -129,10 +129,13 @@ impl<'r> Directed<'r, '_> {
             let some = ask.some_marks.as_ref().map(|(places, step)| {
                 reader.tally(own).some_blocks(&extent.folded(places, self.is_reversed), *step, BLOCK_ROWS)
             });
-            let statements = every.iter().map(|folded| marks.of(folded)).chain(some);
-            let replies =
-                try_join_all(statements.map(|statement| self.reader.send(own, statement)).collect::<Vec<_>>());
-            async move { Ok((replies.await?.iter().flat_map(Tallied::read).collect(), every)) }
+            let [marks, blocks] = [every.as_ref().map(|folded| marks.of(folded)), some]
+                .map(|statement| OptionFuture::from(statement.map(|statement| reader.send(own, statement))));
+            async move {
+                let marks = marks.await.transpose()?.map(|found| Tallied::read_within(&found));
+                let blocks = blocks.await.transpose()?.map(|found| Tallied::read(&found));
+                Ok((marks.into_iter().chain(blocks).flatten().collect(), every))
+            }
         };
         try_join_all(self.reader.indexed.iter().zip(self.extents).zip(asks).map(send).collect::<Vec<_>>())
     }
@@ -154,12 +157,13 @@ impl<'r> Directed<'r, '_> {
     }
 
     /// Each shard starts from a mark of its own.
-    fn start_from_marks(&self, source: &Shards<'_>, found: &Bracket, skip: u64) -> Start {
+    fn start_from_marks(&self, source: &Shards<'_>, found: &Bracket, (skip, wanted): (u64, u64)) -> Start {
         let mut start = Start::new(vec![None; self.reader.snapshot.sessions.len()], skip - found.passed());
-        for (at, (own, low)) in self.reader.indexed.iter().zip(found.low_spots()).enumerate() {
+        let reaches = found.likely_reach(skip.saturating_add(wanted));
+        for ((own, low), reach) in self.reader.indexed.iter().zip(&found.low).zip(reaches) {
             let stream = source.session_index(own.session);
-            start.from[stream] = found.low[at].as_ref().map(|mark| self.cut(&mark.key));
-            start.reach[stream] = start.skip.min(found.high[at].rank.saturating_sub(low.rank));
+            start.from[stream] = low.as_ref().map(|mark| self.cut(&mark.key));
+            start.reach[stream] = start.skip.min(reach);
         }
         start
     }

@@ -1,6 +1,7 @@
 //! The plan of a query whose rows each come from one shard, and the statements that fetch them.
 
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 
 use super::ordered::Ordered;
 use super::predicate::{self, Case, Gap, Operand};
@@ -12,10 +13,12 @@ use crate::plan::engine::{Engine, Form};
 use crate::plan::template::{Piece, Sql, sql};
 use crate::plan::tree::{Paged, SortKey};
 use crate::row::{Compare, KeyOrder, Kind, Value};
-use crate::sql::{Access, Member, Plan, Sorting, Statement, Type, Volatility};
+use crate::sql::{Access, Bound, Member, Plan, Sorting, Statement, Type, Volatility};
 
 /// Enough rows for the shard to weigh an index against a sort as it would for a page.
 const TYPICAL_ROWS: u64 = 100;
+/// What a jump asks of a shard varies within these, and each statement is planned seven times before its plan is kept.
+const SHARED_LIMITS: RangeInclusive<u64> = 33..=160;
 
 #[derive(Clone, Debug)]
 pub struct Rows {
@@ -197,9 +200,20 @@ impl<'a> Reading<'a> {
             let united = self.united(&self.columns, &self.ordered.from, from, limit, skipped);
             return Statement { plan, ..self.statement(&united) };
         }
-        let template =
-            self.ordered_select(select_list(&self.columns), &self.ordered.from, &self.after(from), limit, skipped);
-        let statement = self.statement(&template);
+        let select = |limit| {
+            self.ordered_select(select_list(&self.columns), &self.ordered.from, &self.after(from), limit, skipped)
+        };
+        let shares_plan =
+            plan == Plan::KeptWithTables && from.is_some() && !self.inputs.engine.execution().binds_limits;
+        let statement = self.statement(&match limit.filter(|rows| shares_plan && SHARED_LIMITS.contains(rows)) {
+            // A plan is chosen for the inner limit, which must be written out.
+            Some(rows) => sql!(
+                "SELECT * FROM ({}) riffle_rows LIMIT {}",
+                select(Some(*SHARED_LIMITS.end())),
+                Sql::value(Bound::Value(Value::Int(rows as i64)))
+            ),
+            None => select(limit),
+        });
         Statement { is_reusable: statement.text.matches("SELECT").count() == 1, plan, ..statement }
     }
 

@@ -33,7 +33,7 @@ pub struct Tally<'a> {
 }
 
 /// A mark, or a block by its last mark.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Tallied {
     pub block: i64,
     pub id: i64,
@@ -48,6 +48,7 @@ pub struct Tallied {
     pub key: Vec<Value>,
 }
 
+/// A statement for the marks in any range of folded ranks. It is written once for the shards whose index has one name.
 pub struct MarksWithin<'a> {
     inputs: &'a Inputs,
     template: Sql,
@@ -74,6 +75,15 @@ impl Tallied {
                 [0, 1, 2, 3, 4, 5].map(|at| row.get(at).integer().unwrap_or(0));
             let key = row.cells().skip(6).map(|cell| cell.to_value()).collect();
             Self { block, id: block * SLOTS + slot, rows, folded, changed, changes, key }
+        };
+        found.rows().map(read).collect()
+    }
+
+    /// From a [`MarksWithin`], which gives only their ranks and keys, in any order.
+    pub fn read_within(found: &Batch) -> Vec<Self> {
+        let read = |row: crate::row::Row<'_>| {
+            let [folded, changed] = [0, 1].map(|at| row.get(at).integer().unwrap_or(0));
+            Self { folded, changed, key: row.cells().skip(2).map(|cell| cell.to_value()).collect(), ..Self::default() }
         };
         found.rows().map(read).collect()
     }
@@ -192,8 +202,6 @@ impl<'a> Tally<'a> {
         ))
     }
 
-    /// Gives a maker of the statement for any range of folded ranks, since many shards have an index of one name.
-    /// The marks come in any order.
     pub fn marks_within(&self) -> MarksWithin<'a> {
         let ends = [(); 2].map(|()| Arc::new(Bound::Value(Value::Null)));
         let [low, high] = ends.clone().map(|end| self.whole(Piece::Value(end).into()));
@@ -207,8 +215,14 @@ impl<'a> Tally<'a> {
         // Left as a decimal, the sum would be slow to add to and compare.
         let folded =
             sql!("(SELECT min(riffle_before) {}) + {}", blocks, self.whole(sql!("sum(riffle_rows) OVER riffle_run")));
-        let within = sql!(" AND riffle_folded BETWEEN {} AND {}", low, high);
-        let template = self.unordered_sums(self.marks_where(chosen), [folded, sql!("0")], within);
+        let template = sql!(
+            "SELECT riffle_folded, {}, {} FROM {} WHERE riffle_delta = 0 AND riffle_folded BETWEEN {} AND {}",
+            self.whole(sql!("riffle_changed")),
+            self.carried(),
+            self.running_sums(self.marks_where(chosen), sql!("riffle_delta, {} AS riffle_folded", folded)),
+            low,
+            high
+        );
         MarksWithin { inputs: self.inputs, template, ends, plan: self.plan() }
     }
 
@@ -263,8 +277,22 @@ impl<'a> Tally<'a> {
     }
 
     /// The rows come in the order of their keys.
-    fn summed_with(&self, marks: Sql, sums: [Sql; 2]) -> Statement {
-        self.inputs.statement(&sql!("{} ORDER BY {}", self.unordered_sums(marks, sums, Sql::default()), self.order()))
+    fn summed_with(&self, marks: Sql, [folded, changes]: [Sql; 2]) -> Statement {
+        let columns =
+            sql!("riffle_block, riffle_slot, riffle_rows, {} AS riffle_folded, {} AS riffle_changes", folded, changes);
+        self.inputs.statement(&sql!(
+            "SELECT riffle_block, riffle_slot, riffle_rows, {}, {}, {}, {} FROM {} WHERE riffle_block IS NOT NULL ORDER BY {}",
+            self.whole(sql!("riffle_folded")),
+            self.whole(sql!("riffle_changed")),
+            self.whole(sql!("riffle_changes")),
+            self.carried(),
+            self.running_sums(marks, columns),
+            self.order()
+        ))
+    }
+
+    fn carried(&self) -> Sql {
+        Sql::list(self.types.iter().enumerate().map(|(at, ty)| self.inputs.engine.carried_key(&column(at), ty)))
     }
 
     fn order(&self) -> Sql {
@@ -272,28 +300,19 @@ impl<'a> Tally<'a> {
         order_list(self.inputs.dialect(), &keys)
     }
 
-    /// A mark comes before the changes that have its key.
-    fn unordered_sums(&self, marks: Sql, [folded, changes]: [Sql; 2], kept: Sql) -> Sql {
-        let carried = self.types.iter().enumerate().map(|(at, ty)| self.inputs.engine.carried_key(&column(at), ty));
+    /// The marks and the changes, with these columns, the sum of the changes so far and the keys. A mark comes before the
+    /// changes that have its key.
+    fn running_sums(&self, marks: Sql, columns: Sql) -> Sql {
         sql!(
-            "SELECT riffle_block, riffle_slot, riffle_rows, {}, {}, {}, {} FROM (\
-             SELECT riffle_block, riffle_slot, riffle_rows, {} AS riffle_folded, sum(riffle_delta) OVER riffle_run AS riffle_changed, \
-             {} AS riffle_changes, {} \
+            "(SELECT {}, sum(riffle_delta) OVER riffle_run AS riffle_changed, {} \
              FROM ({} UNION ALL SELECT NULL, NULL, 0, 0, riffle_delta, {} {}) riffle_all \
-             WINDOW riffle_run AS (ORDER BY {}, abs(riffle_delta) ROWS UNBOUNDED PRECEDING)\
-             ) riffle_summed WHERE riffle_block IS NOT NULL{}",
-            self.whole(sql!("riffle_folded")),
-            self.whole(sql!("riffle_changed")),
-            self.whole(sql!("riffle_changes")),
-            Sql::list(carried),
-            folded,
-            changes,
+             WINDOW riffle_run AS (ORDER BY {}, abs(riffle_delta) ROWS UNBOUNDED PRECEDING)) riffle_summed",
+            columns,
             column_list(self.keys.len()),
             marks,
             self.compared(),
             self.rows.ordered.rest(&self.aliased("_changes"), &[]),
-            self.order(),
-            kept
+            self.order()
         )
     }
 
