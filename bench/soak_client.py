@@ -20,6 +20,8 @@ from harness import HOST, Client, Json, RequestFailed, Riffle, rows
 from .soak_shards import BUCKETS, SCORES, SHARDS, STEADY_ROWS, Row, Shards, World, all_rows, bucket_counts, shard_rows
 
 SQL = "SELECT score, id, note FROM orders ORDER BY score, id"
+# No position index serves this.
+WALKED_SQL = "SELECT score, id, note FROM orders WHERE id + 0 = id ORDER BY score, id"
 RANGE_SQL = "SELECT score, id, note FROM orders WHERE score >= {} AND score < {} ORDER BY score, id"
 GROUPS_SQL = f"SELECT score % {BUCKETS}, count(*) FROM orders GROUP BY 1 ORDER BY 1"
 GATHER_SQL = "SELECT id, row_number() OVER (ORDER BY score, id) FROM orders WHERE score >= {} AND score < {} ORDER BY 2"
@@ -60,12 +62,12 @@ class SoakClient(ABC):
 
     def run(self, stop: Event) -> None:
         visits = [self._jump, self._walk, self._tenant, self._groups, self._gather, self._stored, self._wire]
-        visits += [self._routed, self._joined, self._transaction]
+        visits += [self._routed, self._joined, self._transaction, self._turn_pages]
         nuisances = [self._hang_up, self._never_read, self._stall_stream]
         with self._http:
             while not stop.is_set():
                 [visit] = self._random.choices(
-                    [*visits, *nuisances], weights=[6, 3, 2, 1, 1, 2, 2, 2, 1, 0.3, 1, 0.3, 0.3]
+                    [*visits, *nuisances], weights=[6, 3, 2, 1, 1, 2, 2, 2, 1, 0.3, 1, 1, 0.3, 0.3]
                 )
                 if outcome := self._failure_of(visit):
                     self.outcomes[self._kind, outcome] += 1
@@ -132,6 +134,17 @@ class SoakClient(ABC):
             worlds,
             lambda world: [*all_rows(world)[offset : offset + PAGE_ROWS], (len(all_rows(world)),)],
         )
+
+    def _turn_pages(self) -> None:
+        first = self._offset()
+        for step in (0, 1, 2, 1):
+            self._walked_page(first + step * PAGE_ROWS)
+
+    def _walked_page(self, offset: int) -> None:
+        page, worlds = self._ask(
+            "next page by offset", lambda: self._http.page(WALKED_SQL, offset=offset, numRows=PAGE_ROWS)
+        )
+        self._check(rows(page), worlds, lambda world: all_rows(world)[offset : offset + PAGE_ROWS])
 
     def _walk(self) -> None:
         offset = self._offset() + 2 * PAGE_ROWS

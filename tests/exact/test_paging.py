@@ -118,6 +118,35 @@ def test_jumps_between_writes_are_exact_and_take_fewer_trips(deep, client, order
     assert trips[2] < trips[0]
 
 
+@pytest.mark.parametrize(
+    ("table", "sql"),
+    [
+        ("near_k", "SELECT id, k, word FROM near_k ORDER BY k, id"),
+        ("near_word", "SELECT word, id + 1 FROM near_word ORDER BY word DESC, id DESC"),
+        ("near_id", "SELECT * FROM near_id WHERE id % 7 > 0 ORDER BY id"),
+        ("near_total", "SELECT 'x', NULL, count(*) OVER (), id FROM near_total ORDER BY id"),
+        ("near_join", "SELECT a.id, b.word FROM near_join a LEFT JOIN near_join b ON b.id = a.id ORDER BY a.k, a.id"),
+    ],
+)
+def test_neighbouring_pages_between_writes_need_no_fences(lab, cluster, table, sql):
+    rng, client = random.Random(1), lab.client(cluster.urls, {"riffle.table.near_join.shardKey": "id"})
+    values = (f"{n}, {rng.choice(['NULL', *range(9)])}, '{rng.choice('aBcD_')}{n % 40}'" for n in range(DEEP_ROWS))
+    cluster.run(*keyed_table(cluster, table))
+    cluster.insert(table, enumerate(values))
+    offset, moved = 5000, []
+    for step in range(24):
+        # Every shard changes each time, and at times one loses enough to spoil the guess, or most of its rows.
+        doomed = {8: "id % 3 = 0 AND id % 5 = 0", 20: "id % 3 = 1 AND id > 300"}.get(step, "1 = 0")
+        cluster.run(f"DELETE FROM {table} WHERE id < {3 * step + 3} OR {doomed}")
+        offset += rng.choice([-20, 0, 20, 20])
+        page = client.page(sql, offset=offset, numRows=20, strategy="auto")
+        assert rows(page) == cluster.expected(f"{sql} LIMIT 20 OFFSET {offset}").rows, f"step {step}"
+        moved.append((page["plan"]["roundTrips"], page["plan"]["rowsFetched"]))
+    # Ranking words and counting rows take trips of their own.
+    most_trips = (1 if cluster.engine == "postgres" else 2) + 2 * ("word DESC" in sql) + ("count" in sql)
+    assert any(trips <= most_trips and fetched < 300 for trips, fetched in moved[:8]), moved
+
+
 def test_pages_with_a_bound_offset_share_what_is_remembered(deep, client):
     marks = ("$1", "$2") if deep.engine == "postgres" else ("?", "?")
     sql = "SELECT id, k FROM keyed WHERE id >= {} ORDER BY k, id LIMIT 7 OFFSET {}".format(*marks)

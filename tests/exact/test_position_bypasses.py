@@ -98,7 +98,20 @@ COVERED = [
 ]
 PARENT = ["CREATE TABLE kinds (id integer PRIMARY KEY)", "INSERT INTO kinds SELECT kind FROM orders"]
 CASCADE = "ALTER TABLE orders ADD FOREIGN KEY (kind) REFERENCES kinds (id) ON DELETE CASCADE"
+ON_CHANGES = r"""DO $$ BEGIN EXECUTE format('{}', (SELECT relname FROM pg_class WHERE relname LIKE 'riffle%\_changes'));
+    END $$"""
 DETECTED = [
+    ("postgres", [events.TABLE], [HIDE, ON_CHANGES.format("TRUNCATE %I")]),
+    ("postgres", [events.TABLE], [ON_CHANGES.format("ALTER TABLE %I RENAME seen TO was")]),
+    (
+        "postgres",
+        [events.TABLE],
+        [
+            "CREATE TABLE above (LIKE orders) PARTITION BY RANGE (id)",
+            "ALTER TABLE above ATTACH PARTITION orders DEFAULT",
+            "INSERT INTO above VALUES (4000, 1, 1)",
+        ],
+    ),
     ("postgres", [events.TABLE], ["TRUNCATE orders", FILL]),
     (
         "postgres",
@@ -204,6 +217,19 @@ def test_pages_stay_right(lab, engine, definition, writes, state):
     positions(shard, "verify", status=int(state == "untrusted"))
     if CASCADE not in writes and "INHERITS" not in writes[0]:
         positions(shard, "verify", "--repair")
+
+
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_the_seal_is_worked_out_again_only_when_its_facts_change(lab, engine):
+    database, shard = one_shard(lab, engine, [events.TABLE])
+    positions(shard, "create", "orders", "--order", "seen")
+    seal = database.value(r"SELECT proname FROM pg_proc WHERE proname LIKE 'riffle%\_seal'")
+    with events.serve(shard) as broker:
+        assert assert_right(database, broker.client) == "positions"
+        database.run(f"CREATE OR REPLACE FUNCTION {seal}() RETURNS text LANGUAGE sql RETURN 'broken'")
+        assert assert_right(database, broker.client) == "positions"
+        database.run(ON_CHANGES.format("ALTER TABLE %I ALTER seen SET STATISTICS 5"))
+        assert assert_right(database, broker.client) != "positions"
 
 
 @pytest.mark.parametrize(("engine", "changes", "cause"), REFUSED)

@@ -168,6 +168,17 @@ def test_logical_shards(lab, engine, layout):
     assert "dropped: 3" in positions(cluster, "drop", "orders", "--order", "seen DESC")
 
 
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_a_broker_uses_each_new_index_from_its_next_request(lab, engine):
+    cluster = events.load(lab.empty_cluster(engine, "noticed"), 9000)
+    with events.serve(cluster) as broker:
+        for order in ("seen, id", "kind, seen, id"):
+            sql = f"SELECT * FROM orders ORDER BY {order}"
+            assert assert_page(cluster, broker.client, sql, 0.5)["strategy"] == "seek"
+            positions(cluster, "create", "orders", "--order", order)
+            assert assert_page(cluster, broker.client, sql, 0.5)["strategy"] == "positions"
+
+
 def test_a_broker_folds_unless_it_is_told_not_to(lab, engine):
     cluster = events.load(lab.empty_cluster(engine, "folded"), 3000)
     positions(cluster, "create", "orders", "--order", "seen")

@@ -57,6 +57,26 @@ def test_no_more_are_kept_than_is_allowed(shards):
         assert 1 <= len(kept_pages(broker)) <= 4
 
 
+def test_the_statements_that_describe_snapshots_are_dropped_too(shards):
+    with serve([shards[0].url], {"riffle.pool.preparedStatements": 4}) as broker:
+        for seconds in range(10, 20):
+            for _ in range(RUNS):
+                page = broker.client.page(SQL, numRows=1, queryOptions=f"timeoutMs={seconds}000")
+                assert rows(page) == [[0, 0, "red"]]
+        kept = rows(broker.client.sql("SELECT from_sql FROM pg_prepared_statements"))
+        assert [True] in kept and len(kept) <= 4
+
+
+@pytest.mark.parametrize("meddling", ["DEALLOCATE ALL", "SET TimeZone = 'Asia/Tokyo'"])
+def test_a_function_that_meddles_with_the_connection_spoils_no_later_page(shards, meddling):
+    shards[0].run(f"CREATE FUNCTION meddle() RETURNS int LANGUAGE plpgsql AS $$ BEGIN {meddling}; RETURN 1; END $$")
+    sql = "SELECT id, to_timestamp(id)::text FROM cards ORDER BY id"
+    with serve([shards[0].url], {"riffle.function.meddle.pure": True}) as broker:
+        before = steady_page(broker, sql)
+        assert rows(broker.client.sql("SELECT meddle() FROM cards WHERE id = 0")) == [[1]]
+        assert steady_page(broker, sql) == before == [[0, "1970-01-01 00:00:00+00"], [2, "1970-01-01 00:00:02+00"]]
+
+
 def test_none_is_kept_behind_a_pooler(postgres, shards):
     with PgBouncer(postgres, pool_size=1) as bouncer, serve([bouncer.url(shards[0].name)]) as broker:
         assert steady_page(broker, SQL) == [[0, 0, "red"], [2, 2, "red"]]
