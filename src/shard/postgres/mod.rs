@@ -53,7 +53,7 @@ struct Link {
     can_watch_client: bool,
     /// The backend that it keeps for good, and on which it has made the fixed settings.
     own_backend: Option<u64>,
-    /// A snapshot has found that backend, or a statement that was prepared on it, gone.
+    /// That backend, or a statement that should be prepared on it, may not be there.
     has_lost_state: Arc<AtomicBool>,
     /// The database has no encoding, so an error's position is in bytes and not characters.
     counts_bytes: bool,
@@ -104,11 +104,13 @@ impl Connection for Link {
         self.runner.set_scope(opening::scope(opening));
         let unset = opening::fixed_settings(self.can_watch_client).filter(|_| self.own_backend.is_none());
         // In one message, the two have one reply, which wakes the broker once.
-        let script = opening::beginning(opening, unset) + "; " + &self.runner.in_script(opening::description(opening));
+        let (description, prepares) = self.runner.in_script(opening::description(opening));
+        let script = format!("{}; {description}", opening::beginning(opening, unset));
         let (runner, imported, own_backend) = (self.runner.clone(), opening.snapshot.clone(), self.own_backend);
         let replies = sent(async move { runner.client.simple_query(&script).await.map_err(failure) }.boxed())?;
         let has_lost_state = self.has_lost_state.clone();
-        let note = move |error: &Error| has_lost_state.store(error.kind() == ErrorKind::Unavailable, Relaxed);
+        let note =
+            move |error: &Error| has_lost_state.store(prepares || error.kind() == ErrorKind::Unavailable, Relaxed);
         Ok(async move { opening::stamp(replies.await, imported.as_deref(), own_backend).inspect_err(note) }.boxed())
     }
 

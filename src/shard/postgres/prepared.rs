@@ -1,7 +1,7 @@
 //! Runs statements, and keeps prepared those that a connection has run before, so that the server plans them once.
 //!
-//! Planning a page can take longer than reading it, above all over many logical shards. Statements are prepared as their
-//! transaction ends, so no request waits for that.
+//! Planning a page can take longer than reading it, above all over many logical shards. Most statements are prepared as
+//! their transaction ends, so no request waits for that.
 
 use std::pin::pin;
 
@@ -39,7 +39,7 @@ struct Kept {
     statements: LruCache<Key, Entry>,
     /// All that this transaction's statements mean by their names, if that is known.
     scope: Option<String>,
-    repeated: Vec<(Key, String, Use)>,
+    repeated: Vec<(Key, String)>,
     /// Those of scripts that have been dropped here, and not yet on the server.
     evicted: Vec<Key>,
 }
@@ -49,16 +49,10 @@ struct Entry {
     prepared: Option<Prepared>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Use {
-    Alone,
-    /// The driver hides its statements' names, so these are prepared in SQL.
-    InScript,
-}
-
 #[derive(Clone)]
 enum Prepared {
     Alone(tokio_postgres::Statement),
+    /// The driver hides its statements' names, so these are prepared in SQL.
     InScript,
 }
 
@@ -80,7 +74,7 @@ impl Runner {
     /// Every result column must have a built-in type, or the driver's type lookup would wait behind the rows.
     pub async fn start(&self, statement: &Statement) -> Result<RowStream> {
         let params = statement.params.iter().map(Param);
-        let Some((key, Prepared::Alone(prepared))) = self.kept.lock().find(statement, Use::Alone) else {
+        let Some((key, prepared)) = self.kept.lock().find(statement) else {
             let params = params.map(|param| (param, PgType::UNKNOWN));
             return self.client.query_typed_raw(&statement.text, params).await.map_err(failure);
         };
@@ -100,34 +94,33 @@ impl Runner {
         Ok(batch)
     }
 
-    /// How a script is to run a statement that has no parameters.
-    pub fn in_script(&self, statement: Statement) -> String {
-        let found = self.kept.lock().find(&statement, Use::InScript);
-        found.map_or(statement.text, |(key, _)| format!("EXECUTE {}", name_of(&key)))
+    /// How a script is to run a statement that has no parameters and is likely to come again, and whether that prepares
+    /// it. If such a script fails, nobody knows whether it is prepared.
+    pub fn in_script(&self, statement: Statement) -> (String, bool) {
+        let mut kept = self.kept.lock();
+        let Some(key) = kept.key_of(&statement, "script") else { return (statement.text, false) };
+        let name = name_of(&key);
+        if kept.statements.get(&key).is_some() {
+            return (format!("EXECUTE {name}"), false);
+        }
+        kept.add(key, Entry { text_bytes: statement.text.len(), prepared: Some(Prepared::InScript) });
+        (format!("PREPARE {name} AS {}; EXECUTE {name}", statement.text), true)
     }
 
     /// Prepares the statements that came again, under the transaction's own settings, and ends it in the same flight.
     pub async fn roll_back(&self) -> Result<()> {
         self.set_scope(None);
         let (repeated, evicted) = {
-            let Kept { statements, repeated, evicted, .. } = &mut *self.kept.lock();
-            repeated.retain(|(key, ..)| statements.contains(key));
-            (std::mem::take(repeated), std::mem::take(evicted))
-        };
-        let prepare = async |(key, text, usage): &(Key, String, Use)| match usage {
-            Use::Alone => self.client.prepare(text).await.map(Prepared::Alone),
-            Use::InScript => {
-                let preparing = format!("PREPARE {} AS {text}", name_of(key));
-                self.client.batch_execute(&preparing).await.map(|()| Prepared::InScript)
-            }
+            let mut kept = self.kept.lock();
+            (std::mem::take(&mut kept.repeated), std::mem::take(&mut kept.evicted))
         };
         let ending = evicted.iter().fold("ROLLBACK".to_owned(), |text, key| text + "; DEALLOCATE " + &name_of(key));
-        let prepared: Vec<_> = repeated.iter().map(prepare).collect();
-        let (prepared, ended) = join(join_all(prepared), self.client.batch_execute(&ending)).await;
+        let prepared = join_all(repeated.iter().map(|(_, text)| self.client.prepare(text)));
+        let (prepared, ended) = join(prepared, self.client.batch_execute(&ending)).await;
         let mut kept = self.kept.lock();
-        for ((key, ..), prepared) in repeated.iter().zip(prepared) {
+        for ((key, _), prepared) in repeated.iter().zip(prepared) {
             if let Some(entry) = kept.statements.peek_mut(key) {
-                entry.prepared = prepared.ok();
+                entry.prepared = prepared.ok().map(Prepared::Alone);
             }
         }
         ended.map_err(failure)
@@ -135,8 +128,8 @@ impl Runner {
 }
 
 impl Kept {
-    /// Gives it if it is prepared, and otherwise notes that it was run.
-    fn find(&mut self, statement: &Statement, usage: Use) -> Option<(Key, Prepared)> {
+    /// Nothing if it is not to be kept. `usage` keeps apart the ways of running one text.
+    fn key_of(&self, statement: &Statement, usage: &str) -> Option<Key> {
         let scope = match statement.plan {
             _ if self.most == 0 || statement.text.len() > MOST_TEXT_BYTES => return None,
             Plan::Fresh => return None,
@@ -144,20 +137,24 @@ impl Kept {
             Plan::Kept => "",
         };
         let mut hash = digest::Context::new(&SHA256);
-        hash.update(&[usage as u8]);
-        [scope, "\0", &statement.text].iter().for_each(|part| hash.update(part.as_bytes()));
-        let key: Key = hash.finish().as_ref().try_into().ok()?;
+        [usage, "\0", scope, "\0", &statement.text].iter().for_each(|part| hash.update(part.as_bytes()));
+        hash.finish().as_ref().try_into().ok()
+    }
+
+    /// Gives it if it is prepared, and otherwise notes that it was run.
+    fn find(&mut self, statement: &Statement) -> Option<(Key, tokio_postgres::Statement)> {
+        let key = self.key_of(statement, "alone")?;
         match self.statements.get(&key) {
-            Some(Entry { prepared: Some(prepared), .. }) => return Some((key, prepared.clone())),
-            Some(_) if self.repeated.len() >= MOST_AT_ONCE || self.repeated.iter().any(|(own, ..)| *own == key) => {}
-            Some(_) => self.repeated.push((key, statement.text.clone(), usage)),
-            None => self.add(key, statement.text.len()),
+            Some(Entry { prepared: Some(Prepared::Alone(prepared)), .. }) => return Some((key, prepared.clone())),
+            Some(_) if self.repeated.len() >= MOST_AT_ONCE || self.repeated.iter().any(|(own, _)| *own == key) => {}
+            Some(_) => self.repeated.push((key, statement.text.clone())),
+            None => self.add(key, Entry { text_bytes: statement.text.len(), prepared: None }),
         }
         None
     }
 
-    fn add(&mut self, key: Key, text_bytes: usize) {
-        self.statements.put(key, Entry { text_bytes, prepared: None });
+    fn add(&mut self, key: Key, entry: Entry) {
+        self.statements.put(key, entry);
         let mut held: usize = self.statements.iter().map(|(_, entry)| entry.text_bytes).sum();
         while held > MOST_TEXT_BYTES || self.statements.len() > self.most {
             let Some((key, entry)) = self.statements.pop_lru() else { break };
