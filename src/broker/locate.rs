@@ -19,6 +19,8 @@ use crate::{Result, Strategy};
 /// costs far more than one on an index.
 const MERGED_WITH_INDEX: u64 = 2048;
 const MERGED_WITH_SORT: u64 = 32_768;
+/// When a landing misses, the shards send their rows twice.
+const MOST_LANDED_ROWS: u64 = 2048;
 
 /// The strategy that runs when this one is asked for.
 pub(super) fn choose(asked: Strategy, rows: &Rows, dialect: Dialect, skip: u64, shard_count: usize) -> Strategy {
@@ -92,7 +94,7 @@ impl Run<'_> {
     /// Whether the read is a deep page that each shard could start on by its count of rows.
     pub fn may_land(&self, rows: &Rows, read: &Read<'_>) -> bool {
         read.from.is_none()
-            && read.wanted().is_some_and(|wanted| wanted > 0)
+            && read.wanted().is_some_and(|wanted| (1..=MOST_LANDED_ROWS).contains(&wanted))
             && self.may_ask_again(rows)
             && self.strategy_for(rows, read.skip) == Strategy::Seek
             && self.request.max_stale.is_zero()

@@ -121,7 +121,7 @@ impl Bracket {
         if !is_even {
             return most;
         }
-        let share = |rank: &u64| end.saturating_sub(*rank) / most.len() as u64 + SHARE_MARGIN;
+        let share = |rank: &u64| (end.saturating_sub(*rank) / most.len() as u64).saturating_add(SHARE_MARGIN);
         most.iter().zip(&self.likely_ranks).map(|(most, rank)| share(rank).min(*most)).collect()
     }
 

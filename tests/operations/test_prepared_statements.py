@@ -1,5 +1,8 @@
 """PostgreSQL keeps the plans of statements that come again, and none outlives what it was made from."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness import Riffle, rows
@@ -75,6 +78,24 @@ def test_a_function_that_meddles_with_the_connection_spoils_no_later_page(shards
         before = steady_page(broker, sql)
         assert rows(broker.client.sql("SELECT meddle() FROM cards WHERE id = 0")) == [[1]]
         assert steady_page(broker, sql) == before == [[0, "1970-01-01 00:00:00+00"], [2, "1970-01-01 00:00:02+00"]]
+
+
+def test_snapshots_that_a_lock_cut_short_leave_their_connections_sound(shards):
+    backends = "SELECT pid FROM pg_stat_activity WHERE application_name = 'riffle' AND datname = current_database()"
+    with serve([shard.url for shard in shards]) as broker:
+        expected = steady_page(broker, SQL)
+        before = [set(shard.run(backends)) for shard in shards]
+        for shard in shards:
+            shard.run("BEGIN; LOCK TABLE cards")
+        with ThreadPoolExecutor() as pool:
+            waiting = pool.submit(broker.client.page, SQL, numRows=2, queryOptions="timeoutMs=20500")
+            time.sleep(2.5)
+            for shard in shards:
+                shard.run("ROLLBACK")
+            assert rows(waiting.result()) == expected
+        for seconds in (18, 19, 20):
+            assert rows(broker.client.page(SQL, numRows=2, queryOptions=f"timeoutMs={seconds}500")) == expected
+        assert any(old <= set(shard.run(backends)) for old, shard in zip(before, shards, strict=True))
 
 
 def test_none_is_kept_behind_a_pooler(postgres, shards):

@@ -107,11 +107,22 @@ impl Connection for Link {
         let (description, prepares) = self.runner.in_script(opening::description(opening));
         let script = format!("{}; {description}", opening::beginning(opening, unset));
         let (runner, imported, own_backend) = (self.runner.clone(), opening.snapshot.clone(), self.own_backend);
-        let replies = sent(async move { runner.client.simple_query(&script).await.map_err(failure) }.boxed())?;
         let has_lost_state = self.has_lost_state.clone();
-        let note =
-            move |error: &Error| has_lost_state.store(prepares || error.kind() == ErrorKind::Unavailable, Relaxed);
-        Ok(async move { opening::stamp(replies.await, imported.as_deref(), own_backend).inspect_err(note) }.boxed())
+        // This runs to its end even if nobody waits for the stamp.
+        let begun = async move {
+            let replies = runner.client.simple_query(&script).await.map_err(failure);
+            let stamp = opening::stamp(replies, imported.as_deref(), own_backend);
+            match (&stamp, prepares) {
+                (Ok(_), _) => {}
+                // The tables are locked before anything is prepared.
+                (Err(error), Some(key)) if error.sqlstate() == LOCK_NOT_AVAILABLE => runner.forget(&key),
+                (Err(error), _) => {
+                    has_lost_state.store(prepares.is_some() || error.kind() == ErrorKind::Unavailable, Relaxed)
+                }
+            }
+            stamp
+        };
+        sent(begun.boxed())
     }
 
     async fn start_query(&mut self, statement: Statement) -> Result<BoxFuture<'static, Result<Batch>>> {

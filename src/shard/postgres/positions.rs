@@ -101,7 +101,7 @@ impl PositionSql for Positions {
     }
 
     /// It has each of `seal_function`'s facts, for a table with none beneath it. A file is looked up in the backend's
-    /// cache, which is current once the table is locked, and so may be newer than the snapshot that the seal is of.
+    /// cache. That is current once the table is locked, as naming it ensures, but may be newer than the snapshot.
     fn witness(&self, name: &IndexName, definition: &IndexDefinition) -> Option<WitnessSql> {
         let id = |table: String| format!("{}::regclass::oid", literal(&table));
         let (indexed, own) =
@@ -114,9 +114,11 @@ impl PositionSql for Positions {
              SELECT xmin FROM pg_trigger WHERE tgrelid = {indexed} UNION ALL \
              SELECT xmin FROM pg_attribute WHERE attrelid = {all} AND attname IN ({}) UNION ALL \
              SELECT xmin FROM pg_inherits WHERE inhrelid = {indexed} OR inhparent = {all} UNION ALL \
-             SELECT xmin FROM pg_subscription_rel WHERE srrelid = ANY (ARRAY[{own}])))",
+             SELECT xmin FROM pg_subscription_rel WHERE srrelid = ANY (ARRAY[{own}])), \
+             (SELECT 1 FROM {} WHERE false))",
             files.join(", "),
             key_names(definition),
+            ["_blocks", "_marks"].map(|suffix| name.part(DIALECT, suffix)).join(", "),
         );
         let sworn = format!(
             "CASE WHEN NOT EXISTS (SELECT FROM pg_class WHERE oid = {all} \

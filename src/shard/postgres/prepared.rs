@@ -79,7 +79,7 @@ impl Runner {
             return self.client.query_typed_raw(&statement.text, params).await.map_err(failure);
         };
         self.client.query_raw(&prepared, params).await.map_err(|error| {
-            self.kept.lock().statements.pop(&key);
+            self.forget(&key);
             // A migration has changed the types of its columns.
             let is_outdated = error.code() == Some(&SqlState::FEATURE_NOT_SUPPORTED);
             if is_outdated { failure(error).with_sqlstate(SNAPSHOT_LOST) } else { failure(error) }
@@ -94,17 +94,21 @@ impl Runner {
         Ok(batch)
     }
 
-    /// How a script is to run a statement that has no parameters and is likely to come again, and whether that prepares
-    /// it. If such a script fails, nobody knows whether it is prepared.
-    pub fn in_script(&self, statement: Statement) -> (String, bool) {
+    /// How a script is to run a statement that has no parameters and is likely to come again, with its key if that
+    /// prepares it. It counts as prepared from now on.
+    pub fn in_script(&self, statement: Statement) -> (String, Option<Key>) {
         let mut kept = self.kept.lock();
-        let Some(key) = kept.key_of(&statement, "script") else { return (statement.text, false) };
+        let Some(key) = kept.key_of(&statement, "script") else { return (statement.text, None) };
         let name = name_of(&key);
         if kept.statements.get(&key).is_some() {
-            return (format!("EXECUTE {name}"), false);
+            return (format!("EXECUTE {name}"), None);
         }
         kept.add(key, Entry { text_bytes: statement.text.len(), prepared: Some(Prepared::InScript) });
-        (format!("PREPARE {name} AS {}; EXECUTE {name}", statement.text), true)
+        (format!("PREPARE {name} AS {}; EXECUTE {name}", statement.text), Some(key))
+    }
+
+    pub fn forget(&self, key: &Key) {
+        self.kept.lock().statements.pop(key);
     }
 
     /// Prepares the statements that came again, under the transaction's own settings, and ends it in the same flight.
