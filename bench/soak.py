@@ -85,6 +85,10 @@ def main() -> int:
         )
         print(f"Snapshots on replicas: {metric(broker.client, 'riffle_replica_reads_total'):.0f}.")
         print(f"Folds: {metric(broker.client, 'riffle_positions_folds_total', outcome='ok'):.0f}.")
+        hits, misses = (
+            metric(broker.client, "riffle_positions_shortcuts_total", outcome=outcome) for outcome in ("hit", "missed")
+        )
+        print(f"Pages from cached marks: {hits:.0f}, and {misses:.0f} missed.")
         return 0 if report(clients, broker.peak_rss_mb()) else 1
 
 

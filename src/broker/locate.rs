@@ -19,8 +19,8 @@ use crate::{Result, Strategy};
 /// costs far more than one on an index.
 const MERGED_WITH_INDEX: u64 = 2048;
 const MERGED_WITH_SORT: u64 = 32_768;
-/// When a landing misses, the shards send their rows twice.
-const MOST_LANDED_ROWS: u64 = 2048;
+/// When a guess at a page's start misses, the shards send their rows twice.
+const MOST_GUESSED_ROWS: u64 = 2048;
 
 /// The strategy that runs when this one is asked for.
 pub(super) fn choose(asked: Strategy, rows: &Rows, dialect: Dialect, skip: u64, shard_count: usize) -> Strategy {
@@ -60,46 +60,53 @@ impl Run<'_> {
     }
 
     /// Nothing if no position index helps.
-    pub async fn jump(
+    pub async fn jump<'s>(
         &self,
         rows: &Rows,
-        source: &Shards<'_>,
-        read: &Read<'_>,
+        source: &'s Shards<'_>,
+        (read, spread): (&Read<'_>, &'s Spread),
         positions: Option<Reader<'_>>,
-    ) -> Result<Option<Start>> {
+    ) -> Result<Option<Merge<'s>>> {
         let is_deep = read.from.is_none()
             && (read.rows != Some(0) || read.peeks)
             && self.strategy_for(rows, read.skip) == Strategy::Seek;
         let Some(mut positions) = positions.filter(|_| is_deep) else { return Ok(None) };
-        let mut hints = self.cached_hints(read.is_reversed);
-        let found = positions
-            .jump(source, (read.skip, read.wanted().unwrap_or(u64::MAX)), rows.audience.is_logical(), &mut hints)
-            .await?;
+        let (mut hints, is_united) = (self.cached_hints(read.is_reversed), rows.audience.is_logical());
+        let range = (read.skip, read.wanted().unwrap_or(u64::MAX));
+        if self.may_guess_start(rows, read)
+            && let Some(merge) = positions.shortcut(source, range, spread, &mut hints).await?
+        {
+            self.cache_hints(read.is_reversed, hints);
+            *self.strategy.lock() = POSITIONS;
+            return Ok(Some(merge));
+        }
+        let found = positions.jump(source, range, is_united, &mut hints).await?;
         self.cache_hints(read.is_reversed, hints);
         let Some((start, is_near)) = found else { return Ok(None) };
         *self.strategy.lock() = POSITIONS;
-        let (mut fences, walk) = (
-            Fences::new(start.from.len()).into(),
-            if rows.access == Access::Sorted { Walk::Once } else { Walk::Coarse },
-        );
-        Ok(Some(match is_near {
-            true => start,
-            false if rows.audience.is_logical() => {
-                self.approach(rows, source, (start, read), &mut Pivots::default()).await?
-            }
-            false => seek(source, start, walk, &mut fences, &mut Shares::default()).await?,
-        }))
+        let start = match rows.access {
+            _ if is_near => start,
+            _ if is_united => self.approach(rows, source, (start, read), &mut Pivots::default()).await?,
+            Access::Sorted => seek_afresh(source, start, Walk::Once).await?,
+            _ => seek_afresh(source, start, Walk::Coarse).await?,
+        };
+        Ok(Some(Merge::new(source, start, read.wanted(), spread)))
+    }
+
+    /// Whether fetching the page from the wrong place would waste little.
+    fn may_guess_start(&self, rows: &Rows, read: &Read<'_>) -> bool {
+        read.wanted().is_some_and(|wanted| (1..=MOST_GUESSED_ROWS).contains(&wanted))
+            && self.may_ask_again(rows)
+            && !rows.audience.is_logical()
     }
 
     /// Whether the read is a deep page that each shard could start on by its count of rows.
     pub fn may_land(&self, rows: &Rows, read: &Read<'_>) -> bool {
         read.from.is_none()
-            && read.wanted().is_some_and(|wanted| (1..=MOST_LANDED_ROWS).contains(&wanted))
-            && self.may_ask_again(rows)
+            && self.may_guess_start(rows, read)
             && self.strategy_for(rows, read.skip) == Strategy::Seek
             && self.request.max_stale.is_zero()
             && rows.ordered.unique
-            && !rows.audience.is_logical()
     }
 
     /// Nothing unless an earlier page was near. It leaves no fences, and so suits only shards that keep changing.
@@ -109,20 +116,19 @@ impl Run<'_> {
         read: &Read<'_>,
         spread: &'s Spread,
     ) -> Result<Option<Merge<'s>>> {
-        let mut shares = self.cached_shares(read.is_reversed);
-        let leads = shares.landings.leads(read.skip).filter(|leads| leads.len() == self.snapshot.sessions.len());
+        let leads = self.cached_shares(read.is_reversed).landings.leads(read.skip);
+        let leads = leads.filter(|leads| leads.len() == self.snapshot.sessions.len());
         let Some((leads, wanted)) = leads.zip(read.wanted()) else { return Ok(None) };
         *self.strategy.lock() = Strategy::Seek.name();
         Ok(Some(match land(source, leads, (read.skip, wanted), spread).await? {
             Landed::On(merge) => {
+                let mut shares = self.cached_shares(read.is_reversed);
                 shares.note_landed(&merge);
                 self.cache_shares(read.is_reversed, shares);
                 merge
             }
             Landed::Near(start) => {
-                let mut fences = Fences::new(start.from.len()).into();
-                let start = seek(source, start, Walk::Coarse, &mut fences, &mut Shares::default()).await?;
-                Merge::new(source, start, Some(wanted), spread)
+                Merge::new(source, seek_afresh(source, start, Walk::Coarse).await?, Some(wanted), spread)
             }
         }))
     }
@@ -144,10 +150,9 @@ impl Run<'_> {
     ) -> Result<Start> {
         let needs_ceiling = !self.inputs.engine.execution().merges_branches || rows.access == Access::Sorted;
         let bounded = read.rows.filter(|_| needs_ceiling).map(|rows| rows.saturating_add(1));
-        let mut fences = Fences::new(start.from.len()).into();
         match approach(source, start, bounded, pivots).await? {
             (start, true) => Ok(start),
-            (start, false) => seek(source, start, Walk::Once, &mut fences, &mut Shares::default()).await,
+            (start, false) => seek_afresh(source, start, Walk::Once).await,
         }
     }
 
@@ -192,9 +197,7 @@ impl Run<'_> {
                 }
                 Ok(start)
             }
-            Strategy::Seek if read.from.is_some() => {
-                seek(source, start, walk, &mut Fences::new(shard_count).into(), &mut Shares::default()).await
-            }
+            Strategy::Seek if read.from.is_some() => seek_afresh(source, start, walk).await,
             Strategy::Seek if may_share && matches!(walk, Walk::Coarse | Walk::Leaping) => {
                 let mut shares = self.cached_shares(read.is_reversed);
                 let start = seek(source, start, walk, map, &mut shares).await?;
@@ -206,6 +209,12 @@ impl Run<'_> {
             Strategy::Auto | Strategy::Merge => Ok(start),
         }
     }
+}
+
+/// Seeks from a start of which nothing is known, and remembers nothing.
+async fn seek_afresh(source: &Shards<'_>, start: Start, walk: Walk) -> Result<Start> {
+    let mut fences = Fences::new(start.from.len()).into();
+    seek(source, start, walk, &mut fences, &mut Shares::default()).await
 }
 
 /// The gap on one shard just beyond a token's row, or just before it.

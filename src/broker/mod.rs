@@ -113,6 +113,7 @@ struct Shared {
     positions: Cache<Digest, Arc<position_cache::Slot>>,
     shares: Cache<Digest, Arc<Shares>>,
     hints: Cache<Digest, Arc<positions::Hints>>,
+    marks: positions::MarkCache,
     /// The shard on which each routing key was last seen.
     directory: Cache<Digest, Arc<str>>,
     lasting: Lasting,
@@ -173,8 +174,8 @@ impl Broker {
     }
 
     fn of(settings: &Settings, (fleet, layout): (Arc<Fleet>, Layout), lasting: Lasting) -> Self {
-        let [plan_bytes, position_bytes] =
-            [keys::PLAN_CACHE_MB, keys::PAGE_MAP_MB].map(|key| settings.number(key) << 20);
+        let [plan_bytes, position_bytes, mark_bytes] =
+            [keys::PLAN_CACHE_MB, keys::PAGE_MAP_MB, keys::MARK_CACHE_MB].map(|key| settings.number(key) << 20);
         Self(Arc::new(Shared {
             settings: settings.clone(),
             fleet,
@@ -186,6 +187,7 @@ impl Broker {
             positions: cache(position_bytes / 8 * 7, position_cache::Slot::size_bytes).build(),
             shares: cache(position_bytes / 8, Shares::size_bytes).build(),
             hints: cache(HINT_BYTES, positions::Hints::size_bytes).build(),
+            marks: cache(mark_bytes, positions::Sheet::size_bytes).build(),
             directory: Cache::new(MOST_REMEMBERED_KEYS),
             lasting,
         }))
@@ -246,11 +248,11 @@ impl std::fmt::Debug for Broker {
     }
 }
 
-fn cache<T: Send + Sync + 'static>(
+fn cache<K: Eq + std::hash::Hash + Send + Sync + 'static, T: Send + Sync + 'static>(
     capacity_bytes: u64,
     size_bytes: fn(&T) -> usize,
-) -> moka::sync::CacheBuilder<Digest, Arc<T>, Cache<Digest, Arc<T>>> {
-    let weigher = move |_: &Digest, value: &Arc<T>| size_bytes(value).try_into().unwrap_or(u32::MAX);
+) -> moka::sync::CacheBuilder<K, Arc<T>, Cache<K, Arc<T>>> {
+    let weigher = move |_: &K, value: &Arc<T>| size_bytes(value).try_into().unwrap_or(u32::MAX);
     Cache::builder().max_capacity(capacity_bytes).weigher(weigher).eviction_policy(EvictionPolicy::lru())
 }
 

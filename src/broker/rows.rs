@@ -67,16 +67,14 @@ impl Run<'_> {
         let source = Shards::new(self, rows, reading, rows.ordered.unique || is_whole, read.is_reversed);
         let unknown = Spread::default();
         let spread = if may_share && self.may_ask_again(rows) { &self.prepared.spread } else { &unknown };
-        let jumped = self.jump(rows, &source, read, positions).await?;
-        let may_land = jumped.is_none() && may_share && self.may_land(rows, read);
-        let landed = match may_land && hit.is_private() {
-            true => self.land(&source, read, spread).await?,
-            false => None,
-        };
-        let mut merge = match (landed, jumped) {
-            (Some(merge), _) => merge,
-            (None, Some(start)) => Merge::new(&source, start, read.wanted(), spread),
-            (None, None) => {
+        let mut found = self.jump(rows, &source, (read, spread), positions).await?;
+        let may_land = found.is_none() && may_share && self.may_land(rows, read);
+        if may_land && hit.is_private() {
+            found = self.land(&source, read, spread).await?;
+        }
+        let mut merge = match found {
+            Some(merge) => merge,
+            None => {
                 let start = self.locate(rows, &source, (read, range.is_inclusive), may_share, &mut hit).await?;
                 Merge::new(&source, start, read.wanted(), spread)
             }

@@ -32,6 +32,7 @@ pub(super) struct Schema {
     pub is_sharded: bool,
     pub needs_second_look: bool,
     pub churn: Churn,
+    pub mark_loads: Arc<super::positions::Loads>,
 }
 
 pub(super) struct OnServer {
@@ -132,6 +133,7 @@ impl Schema {
             reference: *reference,
             agreement,
             servers,
+            mark_loads: Arc::default(),
             is_sharded,
             churn: Churn::new(has_versions),
         })

@@ -93,11 +93,9 @@ impl<'a> Snapshot<'a> {
         work: impl for<'s> Fn(&'s Session) -> BoxFuture<'s, crate::Result<T>>,
     ) -> crate::Result<T> {
         static TURN: AtomicUsize = AtomicUsize::new(0);
-        let (endpoint, home) = &self.places[session.unwrap_or_else(|| TURN.fetch_add(1, Relaxed) % self.places.len())];
-        let opening =
-            Arc::new(Opening { watched: None, single_use: false, home: home.clone(), ..self.opening.clone() });
+        let session = session.unwrap_or_else(|| TURN.fetch_add(1, Relaxed) % self.places.len());
         loop {
-            let side = Session::open(endpoint.side_permit(self.route.login.as_ref()).await, opening.clone());
+            let side = self.detach(session).await;
             let outcome = work(&side).await;
             let (trips, rows) = side.traffic();
             self.side_trips.fetch_add(trips, Relaxed);
@@ -109,6 +107,13 @@ impl<'a> Snapshot<'a> {
                 return outcome;
             }
         }
+    }
+
+    /// Opens a session on another connection to the same place, which may outlive the request.
+    pub fn detach(&self, session: usize) -> impl Future<Output = Session> + use<> {
+        let ((endpoint, home), login) = (self.places[session].clone(), self.route.login.clone());
+        let opening = Arc::new(Opening { watched: None, single_use: false, home, ..self.opening.clone() });
+        async move { Session::open(endpoint.side_permit(login.as_ref()).await, opening) }
     }
 
     pub fn is_on_replica(&self, session: usize) -> bool {

@@ -104,12 +104,21 @@ impl Marks {
 }
 
 impl Bracket {
-    fn low_spots(&self) -> Vec<Spot> {
+    pub fn low_spots(&self) -> Vec<Spot> {
         self.low.iter().map(|mark| mark.as_ref().map(|mark| mark.spot).unwrap_or_default()).collect()
     }
 
     pub fn passed(&self) -> u64 {
         self.low_spots().iter().map(|spot| spot.rank).sum()
+    }
+
+    /// Nothing unless the known marks leave few rows before the offset.
+    pub async fn near(source: &dyn Source, shards: &[Marks], offset: u64) -> Result<Option<Self>> {
+        Ok(Some(Self::find(source, shards, offset).await?).filter(|bracket| bracket.is_near(offset)))
+    }
+
+    fn is_near(&self, offset: u64) -> bool {
+        offset.checked_sub(self.passed()).is_some_and(|between| between <= 2 * MARK_ROWS * self.low.len() as u64)
     }
 
     /// For each shard, the most rows that probably lie between its low mark and the row at `end`, but for any beyond
@@ -219,8 +228,10 @@ pub(crate) async fn bracket(
 ) -> Result<Bracket> {
     for trip in 0.. {
         let bracket = Bracket::find(source, shards, offset).await?;
-        let between = offset.checked_sub(bracket.passed()).ok_or_else(rank::marks_out_of_order)?;
-        if trip == MOST_TRIPS || between <= 2 * MARK_ROWS * shards.len() as u64 {
+        if bracket.passed() > offset {
+            return Err(rank::marks_out_of_order());
+        }
+        if trip == MOST_TRIPS || bracket.is_near(offset) {
             return Ok(bracket);
         }
         let ends = bracket.ends();

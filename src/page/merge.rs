@@ -124,6 +124,16 @@ impl<'s> Merge<'s> {
         self.lanes.iter().all(|lane| lane.passed[1] > 0)
     }
 
+    /// For a merge that was started on a guess: takes each shard's true rows before its stream, and reads up to the row
+    /// at `offset`. False unless all of those are then seen to lie before that row.
+    pub async fn arrives(&mut self, passed: &[u64], offset: u64) -> Result<bool> {
+        let Some(skip) = offset.checked_sub(passed.iter().sum()) else { return Ok(false) };
+        self.skip = skip;
+        self.lanes.iter_mut().zip(passed).for_each(|(lane, rows)| lane.passed[0] = *rows);
+        self.discard().await?;
+        Ok(self.lanes.iter().all(|lane| lane.passed[0] == 0 || lane.passed[1] > 0))
+    }
+
     /// The next run of rows, never empty.
     pub async fn next(&mut self) -> Result<Option<impl ExactSizeIterator<Item = Picked<'_>> + Clone>> {
         let Some(range) = self.advance().await? else {

@@ -81,11 +81,7 @@ impl Vectors {
                 }
                 _ => start,
             };
-            let (mut merge, mut page) = (Merge::new(self, start, Some(rows), &self.spread), Vec::new());
-            while let Some(run) = merge.next().await? {
-                page.extend(run.map(|picked| (picked.row.get(0).integer().unwrap(), picked.shard, picked.nth)));
-            }
-            Ok(page)
+            picks(Merge::new(self, start, Some(rows), &self.spread)).await
         })
     }
 
@@ -123,6 +119,15 @@ impl Vectors {
         let count = self.shards.len();
         self.page(Start::new(vec![None; count], offset), rows, how, &mut Arc::new(Fences::new(count)))
     }
+}
+
+/// Each row's key, shard and place among its ties.
+async fn picks(mut merge: Merge<'_>) -> Result<Vec<(i64, usize, u64)>> {
+    let mut page = Vec::new();
+    while let Some(run) = merge.next().await? {
+        page.extend(run.map(|picked| (picked.row.get(0).integer().unwrap(), picked.shard, picked.nth)));
+    }
+    Ok(page)
 }
 
 #[async_trait]
@@ -263,6 +268,26 @@ proptest! {
                 let (first, gone) = (rows.first().copied().unwrap_or(0), rows.len().min((-written).max(0) as usize));
                 rows.splice(..gone, first - written..first);
             }
+        }
+    }
+
+    #[test]
+    fn a_guessed_start_gives_the_page_or_is_refused((shards, unique, remote) in layouts(), at in 0.0..1.0, errors in prop::collection::vec(-40..4i64, 12), guess in 0..300u64) {
+        let source = Vectors::new(shards, unique, remote);
+        let all = source.all();
+        let offset = (all.len() as f64 * at) as usize;
+        let cut = |(shard, error): (usize, &i64)| {
+            let before = all[..offset].iter().filter(|(_, own, _)| *own == shard).count();
+            let key = source.shards[shard].get(before.checked_add_signed(*error as isize)?)?;
+            Some(Cut { key: [Value::Int(*key)].into(), ties: Ties::First(0) })
+        };
+        let from: Vec<_> = (0..source.shards.len()).zip(errors.iter().cycle()).map(cut).collect();
+        let passed: Vec<_> = from.iter().enumerate().map(|(shard, cut)| source.start(shard, cut.as_ref()) as u64).collect();
+        let mut merge = Merge::new(&source, Start::new(from, guess), Some(20), &source.spread);
+        if block_on(merge.arrives(&passed, offset as u64))? {
+            prop_assert_eq!(block_on(picks(merge))?, all.into_iter().skip(offset).take(20).collect::<Vec<_>>());
+        } else {
+            prop_assert!(errors.iter().any(|error| *error >= 0));
         }
     }
 

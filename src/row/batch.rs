@@ -67,6 +67,11 @@ impl Batch {
         other.rows().for_each(|row| self.push_row(row.cells()));
     }
 
+    pub fn shrink_to_fit(&mut self) {
+        self.cells.shrink_to_fit();
+        self.bytes.shrink_to_fit();
+    }
+
     pub fn len(&self) -> usize {
         self.rows
     }

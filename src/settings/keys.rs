@@ -76,6 +76,7 @@ keys! {
     "Caches" {
         MAX_STALE_MS "riffle.query.maxStaleMs", Whole, "0", "How old remembered positions and totals may be, when a request does not say. Above 0, pages may be inexact.";
         PAGE_MAP_MB "riffle.cache.pageMapMB", Whole, "64", "Memory for remembered positions, totals and grouped results. 0 turns them off.";
+        MARK_CACHE_MB "riffle.cache.marksMB", Whole, "64", "Memory for the marks of position indexes, about 1 MB for each million rows. 0 turns the cache off.";
         PLAN_CACHE_MB "riffle.cache.planMB", Whole, "32", "Memory for query plans. 0 turns the cache off.";
     }
     "Stored results" {

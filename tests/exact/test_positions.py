@@ -74,9 +74,10 @@ def test_it_leaves_alone(indexed, engine, rest):
     assert "positions" not in assert_exact(*indexed(engine), f"SELECT * FROM orders {rest}")
 
 
-def test_a_second_jump_takes_two_trips_and_moves_few_rows(indexed, engine):
-    cluster, client = indexed(engine)
-    plan = [assert_page(cluster, client, BY_SEEN, share) for share in (0.3, 0.6)][-1]
+def test_with_no_cached_marks_a_jump_takes_two_trips_and_moves_few_rows(indexed, engine):
+    cluster, _ = indexed(engine)
+    with events.serve(cluster, {**events.NO_FOLDING, "riffle.cache.marksMB": 0}) as broker:
+        plan = [assert_page(cluster, broker.client, BY_SEEN, tenths / 10) for tenths in range(1, 9)][-1]
     assert plan["roundTrips"] == (2 if engine == "postgres" else 3)
     assert plan["rowsFetched"] < 900
 

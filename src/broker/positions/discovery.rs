@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -22,6 +23,8 @@ const MOST_LIFETIME: Duration = Duration::from_secs(30);
 const MOST_WITNESSES: usize = 16;
 const STATES_PER_STATEMENT: usize = 200;
 
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
 /// An index's state table.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Listed {
@@ -41,6 +44,8 @@ pub(super) struct State {
 }
 
 pub(super) struct Usable {
+    /// Names its cached marks, which no other role's requests then see.
+    pub id: u64,
     pub listed: Listed,
     pub index: Index,
     pub rows: u64,
@@ -127,9 +132,11 @@ impl Discoveries {
                 Some(alike) => Index { name: listed.name.clone(), ..alike.index.clone() },
                 None => Index::describe(inputs, session, listed.name.clone(), definition).await?,
             };
-            let earlier = || known.iter().find(|known| known.listed == **listed)?.witness.clone();
-            let witness = has_witnesses.then(|| earlier().unwrap_or_default());
-            found.push(Arc::new(Usable { listed: (*listed).clone(), index, rows, witness }));
+            let earlier = known.iter().find(|known| known.listed == **listed);
+            let id = earlier.map_or_else(|| NEXT_ID.fetch_add(1, Relaxed), |earlier| earlier.id);
+            let witness =
+                has_witnesses.then(|| earlier.and_then(|earlier| earlier.witness.clone()).unwrap_or_default());
+            found.push(Arc::new(Usable { id, listed: (*listed).clone(), index, rows, witness }));
         }
         let found: Arc<[_]> = found.into();
         let lifetime = match found.len() == listed.len() && position_sql(inputs.dialect())?.shows_in_fingerprint() {

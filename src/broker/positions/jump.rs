@@ -1,17 +1,14 @@
 //! Gets near a deep row by the shards' position indexes.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use async_trait::async_trait;
 use futures::future::{OptionFuture, try_join_all};
 
+use super::NEAR_MARKS;
+use super::directed::Directed;
 use super::reader::{Extent, Indexed, Reader};
+use super::shortcut::Luck;
 use crate::Result;
 use crate::broker::source::Shards;
-use crate::page::{Ask, BLOCK_ROWS, Bracket, Cut, Guesses, MARK_ROWS, Mark, Marked, Marks, Spot, Start, Ties, bracket};
-use crate::plan::Tallied;
-use crate::row::Value;
+use crate::page::{BLOCK_ROWS, Bracket, Cut, Guesses, MARK_ROWS, Mark, Marks, Start, bracket};
 
 /// A shard sorts all its pending changes for each read of marks, and walks about this many rows in the time of one.
 const ROWS_PER_CHANGE: u64 = 16;
@@ -21,23 +18,20 @@ const MOST_COUNTS: usize = 4;
 /// What the last request for these rows found. With it, marks are fetched in the same trip as the seals.
 #[derive(Clone, Debug, Default)]
 pub(in crate::broker) struct Hints {
-    extents: Vec<Extent>,
-    guesses: Guesses,
+    pub(super) extents: Vec<Extent>,
+    pub(super) guesses: Guesses,
+    pub(super) luck: Luck,
 }
 
 impl Hints {
     pub fn size_bytes(&self) -> usize {
         256 * (1 + self.extents.len()) + self.guesses.size_bytes()
     }
-}
 
-/// The indexes, in the direction in which the query's rows are read.
-struct Directed<'r, 'a> {
-    reader: &'r Reader<'a>,
-    extents: &'r [Extent],
-    /// For each of the query's first keys, the index's.
-    layout: &'r [usize],
-    is_reversed: bool,
+    pub(super) fn note_extents(&mut self, extents: &[Extent]) {
+        self.luck.note_extents(&self.extents, extents);
+        self.extents = extents.to_vec();
+    }
 }
 
 impl Reader<'_> {
@@ -62,7 +56,8 @@ impl Reader<'_> {
         };
         let mut early = None;
         if self.extents.is_none() {
-            let measured = self.measure();
+            self.count_flight();
+            let measured = self.measure(true);
             let guessed = (hints.extents.len() == self.indexed.len() && is_worth_it(&hints.extents)).then(|| {
                 let directed = Directed { reader: self, extents: &hints.extents, layout: &layout, is_reversed };
                 directed.send(&hints.guesses.asks(&directed.ends(), aim(self)))
@@ -75,7 +70,7 @@ impl Reader<'_> {
             };
             self.keep_trusted(extents);
         }
-        hints.extents = self.extents.clone().unwrap_or_default();
+        hints.note_extents(self.extents.as_deref().unwrap_or_default());
         if self.indexed.is_empty() || !is_worth_it(&hints.extents) {
             return Ok(None);
         }
@@ -96,68 +91,20 @@ impl Reader<'_> {
         let found = bracket(source, &directed, &mut shards, aim).await?;
         hints.guesses.note(&found);
         let start = match self.covers_every_shard() && !is_united {
-            true => directed.start_from_marks(source, &found, (skip, wanted)),
+            true => {
+                directed.cache_marks_around(&found);
+                directed.start_from_marks(source, &found, (skip, wanted))
+            }
             false => directed.start_from_key(source, (&mut shards, found), skip).await?,
         };
-        let is_near = !is_united && start.skip <= 4 * MARK_ROWS * start.from.len() as u64;
+        let is_near = !is_united && start.skip <= NEAR_MARKS * MARK_ROWS * start.from.len() as u64;
         Ok(Some((start, is_near)))
     }
 }
 
-/// One shard's marks as they were fetched, and the folded ranks within which those are all that it has.
-type Fetched = (Vec<Tallied>, Option<std::ops::RangeInclusive<i64>>);
-
-impl<'r> Directed<'r, '_> {
-    fn ends(&self) -> Vec<Spot> {
-        self.extents
-            .iter()
-            .map(|extent| Spot { place: extent.places[1].abs_diff(extent.places[0]), rank: extent.rows })
-            .collect()
-    }
-
-    /// A mark lies before all the rows with its key, in the index's own direction.
-    fn cut(&self, key: &Arc<[Value]>) -> Cut {
-        Cut { key: key.clone(), ties: if self.is_reversed { Ties::All } else { Ties::First(0) } }
-    }
-
-    /// The statements are queued at once.
-    fn send(&self, asks: &[Ask]) -> impl Future<Output = Result<Vec<Fetched>>> + use<> {
-        let (reader, mut written) = (self.reader, HashMap::new());
-        let send = |((own, extent), ask): ((&'r Indexed<'_>, &Extent), &Ask)| {
-            let marks = written.entry(own.name()).or_insert_with(|| reader.tally(own).marks_within());
-            let every = ask.every_mark.as_ref().map(|places| extent.folded(places, self.is_reversed));
-            let some = ask.some_marks.as_ref().map(|(places, step)| {
-                reader.tally(own).some_blocks(&extent.folded(places, self.is_reversed), *step, BLOCK_ROWS)
-            });
-            let [marks, blocks] = [every.as_ref().map(|folded| marks.of(folded)), some]
-                .map(|statement| OptionFuture::from(statement.map(|statement| reader.send(own, statement))));
-            async move {
-                let marks = marks.await.transpose()?.map(|found| Tallied::read_within(&found));
-                let blocks = blocks.await.transpose()?.map(|found| Tallied::read(&found));
-                Ok((marks.into_iter().chain(blocks).flatten().collect(), every))
-            }
-        };
-        try_join_all(self.reader.indexed.iter().zip(self.extents).zip(asks).map(send).collect::<Vec<_>>())
-    }
-
-    fn add(&self, found: Vec<Fetched>, shards: &mut [Marks]) {
-        for (((tallied, every), extent), marks) in found.into_iter().zip(self.extents).zip(shards) {
-            let [start, end] = extent.places;
-            let place = |folded: i64| (if self.is_reversed { end - folded } else { folded - start }).max(0) as u64;
-            let mark = |mark: &Tallied| {
-                let rank = ((mark.folded + mark.changed - extent.before).max(0) as u64).min(extent.rows);
-                let spot =
-                    Spot { place: place(mark.folded), rank: if self.is_reversed { extent.rows - rank } else { rank } };
-                Mark { key: self.layout.iter().map(|at| mark.key[*at].clone()).collect(), spot }
-            };
-            let within = tallied.iter().filter(|mark| extent.has(mark)).chain(extent.edges.iter().flatten());
-            let every = every.map(|folded| [place(*folded.start()), place(*folded.end())]);
-            marks.add(within.map(mark).collect(), every.map(|[a, b]| a.min(b)..=a.max(b)));
-        }
-    }
-
+impl Directed<'_, '_> {
     /// Each shard starts from a mark of its own.
-    fn start_from_marks(&self, source: &Shards<'_>, found: &Bracket, (skip, wanted): (u64, u64)) -> Start {
+    pub fn start_from_marks(&self, source: &Shards<'_>, found: &Bracket, (skip, wanted): (u64, u64)) -> Start {
         let mut start = Start::new(vec![None; self.reader.snapshot.sessions.len()], skip - found.passed());
         let reaches = found.likely_reach(skip.saturating_add(wanted));
         for ((own, low), reach) in self.reader.indexed.iter().zip(&found.low).zip(reaches) {
@@ -211,14 +158,5 @@ impl<'r> Directed<'r, '_> {
             found = bracket(source, self, shards, aim as u64).await?;
         }
         Ok(Start::new(vec![reached; reader.snapshot.sessions.len()], skip - indexed - others))
-    }
-}
-
-#[async_trait]
-impl Marked for Directed<'_, '_> {
-    async fn fetch(&self, asks: &[Ask], shards: &mut [Marks]) -> Result<()> {
-        self.reader.count_flight();
-        self.add(self.send(asks).await?, shards);
-        Ok(())
     }
 }

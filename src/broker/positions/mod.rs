@@ -1,10 +1,13 @@
 //! Position indexes: counts that the shards keep in the same transactions as the rows.
 
+mod directed;
 mod discovery;
 mod fold;
 mod jump;
 mod manage;
+mod mark_cache;
 mod reader;
+mod shortcut;
 mod site;
 mod upkeep;
 mod witness;
@@ -12,6 +15,7 @@ mod witness;
 pub(super) use discovery::Discoveries;
 pub(super) use jump::Hints;
 pub(crate) use manage::{Health, Report};
+pub(super) use mark_cache::{Loads, MarkCache, Sheet};
 pub(super) use reader::Reader;
 pub(crate) use upkeep::Upkeep;
 
@@ -24,6 +28,9 @@ use crate::sql::{IndexDefinition, IndexName, Statement, Type};
 
 /// What a reply calls the strategy.
 pub(super) const POSITIONS: &str = "positions";
+
+/// A merge may start this many marks before its page, for each shard.
+const NEAR_MARKS: u64 = 4;
 
 /// The seal of an index that has missed writes. No other is ever equal to it.
 const LOST: &str = "lost";

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures::future::{BoxFuture, OptionFuture, try_join_all};
 
 use super::discovery::Usable;
-use super::{SealCheck, Status, counted};
+use super::{Loads, SealCheck, Status, counted};
 use crate::broker::Request;
 use crate::broker::schema::Schema;
 use crate::broker::snapshot::Snapshot;
@@ -26,6 +26,7 @@ const MYSQL_ROWS_PER_NEIGHBOUR: u64 = 256;
 pub(in crate::broker) struct Reader<'a> {
     request: &'a Request,
     pub(super) snapshot: &'a Snapshot<'a>,
+    pub(super) loads: Arc<Loads>,
     inputs: &'a Inputs,
     sql: &'static dyn PositionSql,
     span: &'a Span,
@@ -59,6 +60,10 @@ pub(super) struct Extent {
 impl Indexed<'_> {
     pub fn name(&self) -> &IndexName {
         &self.usable.index.name
+    }
+
+    pub fn id(&self) -> u64 {
+        self.usable.id
     }
 }
 
@@ -136,7 +141,8 @@ impl<'a> Reader<'a> {
         for (session, members) in others.iter_mut().enumerate() {
             members.retain(|member| !covered.contains(&(session, &member.name)));
         }
-        Ok(Some(Self { request, snapshot, inputs, sql, span, fit, indexed: offered, others, extents: None }))
+        let loads = schema.mark_loads.clone();
+        Ok(Some(Self { request, snapshot, loads, inputs, sql, span, fit, indexed: offered, others, extents: None }))
     }
 
     pub fn gives_order(&self) -> bool {
@@ -150,7 +156,8 @@ impl<'a> Reader<'a> {
     /// The session and the number of rows of each shard whose index can be trusted. The rest are then among the `others`.
     pub async fn counts(&mut self) -> Result<Vec<(usize, u64)>> {
         if self.extents.is_none() {
-            let extents = self.measure().await?;
+            self.count_flight();
+            let extents = self.measure(true).await?;
             self.keep_trusted(extents);
         }
         Ok(self
@@ -161,15 +168,19 @@ impl<'a> Reader<'a> {
             .collect())
     }
 
-    /// The first statements are queued at once.
-    pub(super) fn measure<'r>(&'r self) -> impl Future<Output = Result<Vec<Option<Extent>>>> {
-        self.count_flight();
+    pub(super) fn is_filtered(&self) -> bool {
+        self.span.is_filtered()
+    }
+
+    /// The first statements are queued at once. A filter needs more, and so may a seal, which without `may_ask_again`
+    /// then gives nothing.
+    pub(super) fn measure<'r>(&'r self, may_ask_again: bool) -> impl Future<Output = Result<Vec<Option<Extent>>>> {
         let mut written = HashMap::new();
         let measure = |own: &'r Indexed<'_>| {
             let (index, check) = (&own.usable.index, self.seal_check(own));
             let status =
                 written.entry((own.name(), check)).or_insert_with(|| index.status(self.inputs, self.sql, check));
-            let measured = self.measure_one(own, check, status.clone());
+            let measured = self.measure_one(own, (check, may_ask_again), status.clone());
             async { measured.await.or_else(|error| self.spurn(error).map(|()| None)) }
         };
         try_join_all(self.indexed.iter().map(measure).collect::<Vec<_>>())
@@ -196,7 +207,12 @@ impl<'a> Reader<'a> {
     }
 
     /// Sees through a check that has been begun, and gives a status whose `is_sealed` can be believed.
-    async fn finish_check(&self, own: &Indexed<'_>, check: SealCheck, status: Status) -> Result<Option<Status>> {
+    async fn finish_check(
+        &self,
+        own: &Indexed<'_>,
+        (check, may_ask_again): (SealCheck, bool),
+        status: Status,
+    ) -> Result<Option<Status>> {
         let index = &own.usable.index;
         Ok(match (check, &own.usable.witness) {
             (SealCheck::Elsewhere, _) => {
@@ -207,6 +223,7 @@ impl<'a> Reader<'a> {
             (SealCheck::Witness, Some(witness)) if witness.vouches_for(&status) => {
                 Some(Status { is_sealed: true, ..status })
             }
+            (SealCheck::Witness, Some(_)) if !may_ask_again => None,
             (SealCheck::Witness, Some(witness)) => {
                 self.snapshot.sessions[own.session].count_flight();
                 let found = self.send(own, index.status(self.inputs, self.sql, SealCheck::SealAndWitness)).await?;
@@ -220,7 +237,7 @@ impl<'a> Reader<'a> {
     fn measure_one(
         &self,
         own: &Indexed<'_>,
-        check: SealCheck,
+        check: (SealCheck, bool),
         status: Statement,
     ) -> impl Future<Output = Result<Option<Extent>>> {
         let status = self.send(own, status);
@@ -267,6 +284,11 @@ impl<'a> Reader<'a> {
 
     pub(super) fn tally<'t>(&'t self, own: &'t Indexed<'_>) -> Tally<'t> {
         own.usable.index.tally(self.inputs, Some((self.span, self.fit.fixed)))
+    }
+
+    /// With no regard to the span.
+    pub(super) fn whole_tally<'t>(&'t self, own: &'t Indexed<'_>) -> Tally<'t> {
+        own.usable.index.tally(self.inputs, None)
     }
 
     pub(super) fn send(&self, own: &Indexed<'_>, statement: Statement) -> BoxFuture<'static, Result<Batch>> {

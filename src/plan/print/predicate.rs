@@ -6,10 +6,11 @@
 //!
 //! Each case is one range of the index, and the cases come in the order of their rows.
 
-use crate::plan::engine::Execution;
+use crate::plan::engine::{Engine, Execution};
 use crate::plan::template::{Sql, sql};
 use crate::plan::tree::SortKey;
 use crate::row::Value;
+use crate::sql::Type;
 
 /// Few indexes have more columns.
 const MOST_SOUGHT_KEYS: usize = 6;
@@ -31,6 +32,23 @@ pub(super) enum Operand {
 
 /// Terms that must all hold.
 pub(super) type Case = Vec<Sql>;
+
+/// The cases of the rows after these values, which may be those of only the first keys.
+pub(super) fn beyond(
+    engine: &dyn Engine,
+    keys: &[SortKey<Sql>],
+    types: &[Type],
+    values: &[Value],
+    inclusive: bool,
+) -> Vec<Case> {
+    let operand = |(value, ty): (&Value, &Type)| {
+        if value.is_null() { Operand::Null } else { Operand::Known(engine.typed(value.cell(), ty)) }
+    };
+    let values: Vec<Operand> = values.iter().zip(types).map(operand).collect();
+    let compared = |(key, ty): (&SortKey<Sql>, &Type)| key.of(engine.compared_key(&key.expr, ty));
+    let keys: Vec<_> = keys.iter().zip(types).take(values.len()).map(compared).collect();
+    cases(engine.execution(), &keys, &values, inclusive)
+}
 
 pub(super) fn cases(engine: &Execution, keys: &[SortKey<Sql>], values: &[Operand], inclusive: bool) -> Vec<Case> {
     cases_within(MOST_SOUGHT_KEYS, engine, (keys, values), inclusive)

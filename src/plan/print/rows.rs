@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use super::ordered::Ordered;
-use super::predicate::{self, Case, Gap, Operand};
+use super::predicate::{self, Case, Gap};
 use super::{Audience, Inputs, Selection, order_clause, select_list};
 use crate::Result;
 use crate::error::fail;
@@ -228,19 +228,7 @@ impl<'a> Reading<'a> {
     }
 
     pub(super) fn beyond(&self, keys: &[SortKey<Sql>], gap: Gap<'_>, inclusive: bool) -> Vec<Case> {
-        let (engine, types) = (self.inputs.engine, &self.rows.key_types);
-        let operand = |(value, ty): (&Value, &Type)| {
-            if value.is_null() { Operand::Null } else { Operand::Known(engine.typed(value.cell(), ty)) }
-        };
-        let values: Vec<Operand> = gap.key.iter().zip(types).map(operand).collect();
-        // A gap may give only the first keys.
-        let compared: Vec<_> = keys
-            .iter()
-            .zip(types)
-            .take(values.len())
-            .map(|(key, ty)| key.of(engine.compared_key(&key.expr, ty)))
-            .collect();
-        predicate::cases(engine.execution(), &compared, &values, inclusive)
+        predicate::beyond(self.inputs.engine, keys, &self.rows.key_types, gap.key, inclusive)
     }
 
     pub(super) fn key_select(&self, cases: &[Case], limit: Option<u64>, offset: u64) -> Sql {

@@ -13,10 +13,11 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::ordered::Ordered;
+use super::predicate;
 use super::{Audience, Gap, Inputs, Reading, Rows, Span, column, column_list, order_list, select_list};
 use crate::plan::template::{Piece, Sql, sql};
 use crate::plan::tree::SortKey;
-use crate::row::{Batch, Value};
+use crate::row::{Batch, Cell, Row, Value};
 use crate::sql::{Access, Bound, IndexDefinition, IndexName, Plan, Statement, Type, Volatility};
 
 /// A mark's id is its block's times this, plus its slot.
@@ -70,7 +71,7 @@ impl MarksWithin<'_> {
 
 impl Tallied {
     pub fn read(found: &Batch) -> Vec<Self> {
-        let read = |row: crate::row::Row<'_>| {
+        let read = |row: Row<'_>| {
             let [block, slot, rows, folded, changed, changes] =
                 [0, 1, 2, 3, 4, 5].map(|at| row.get(at).integer().unwrap_or(0));
             let key = row.cells().skip(6).map(|cell| cell.to_value()).collect();
@@ -79,13 +80,16 @@ impl Tallied {
         found.rows().map(read).collect()
     }
 
-    /// From a [`MarksWithin`], which gives only their ranks and keys, in any order.
-    pub fn read_within(found: &Batch) -> Vec<Self> {
-        let read = |row: crate::row::Row<'_>| {
-            let [folded, changed] = [0, 1].map(|at| row.get(at).integer().unwrap_or(0));
-            Self { folded, changed, key: row.cells().skip(2).map(|cell| cell.to_value()).collect(), ..Self::default() }
-        };
-        found.rows().map(read).collect()
+    /// From a [`MarksWithin`], which gives only their blocks, ranks and keys, in any order.
+    pub fn read_within(row: Row<'_>) -> Self {
+        let [block, folded, changed] = [0, 1, 2].map(|at| row.get(at).integer().unwrap_or(0));
+        Self { block, folded, changed, key: row.cells().skip(3).map(Cell::to_value).collect(), ..Self::default() }
+    }
+
+    /// With the ranks that [`Tally::rank`] found. Nothing if its block no longer has it.
+    pub fn ranked(self, found: &Batch) -> Option<Self> {
+        let row = found.rows().next().filter(|row| row.get(2).integer() == Some(1))?;
+        Some(Self { folded: row.get(0).integer()?, changed: row.get(1).integer().unwrap_or(0), ..self })
     }
 }
 
@@ -216,14 +220,38 @@ impl<'a> Tally<'a> {
         let folded =
             sql!("(SELECT min(riffle_before) {}) + {}", blocks, self.whole(sql!("sum(riffle_rows) OVER riffle_run")));
         let template = sql!(
-            "SELECT riffle_folded, {}, {} FROM {} WHERE riffle_delta = 0 AND riffle_folded BETWEEN {} AND {}",
+            "SELECT riffle_block, riffle_folded, {}, {} FROM {} WHERE riffle_block IS NOT NULL AND riffle_folded BETWEEN {} AND {}",
             self.whole(sql!("riffle_changed")),
             self.carried(),
-            self.running_sums(self.marks_where(chosen), sql!("riffle_delta, {} AS riffle_folded", folded)),
+            self.running_sums(self.marks_where(chosen), sql!("riffle_block, {} AS riffle_folded", folded)),
             low,
             high
         );
         MarksWithin { inputs: self.inputs, template, ends, plan: self.plan() }
+    }
+
+    /// For a mark that an earlier snapshot had. It gives the two ranks, and how many of the block's marks have its key.
+    pub fn rank(&self, mark: &Tallied) -> Statement {
+        let turned: Vec<_> = self.keys.iter().cloned().map(SortKey::reversed).collect();
+        let [before, up_to] = [false, true].map(|inclusive| {
+            predicate::any_case(&predicate::beyond(self.inputs.engine, &turned, self.types, &mark.key, inclusive))
+        });
+        let block = sql!("riffle_block = {}", self.whole(Sql::value(Bound::Value(Value::Int(mark.block)))));
+        let changes = self.rows.ordered.rest(&self.aliased("_changes"), std::slice::from_ref(&before));
+        let statement = self.inputs.statement(&sql!(
+            "SELECT (SELECT riffle_before FROM {} WHERE {}) + {}, (SELECT {} {}), \
+             count(CASE WHEN {} THEN NULL ELSE 1 END) FROM {} WHERE {} AND {}",
+            self.part("_blocks"),
+            block,
+            self.whole(sql!("sum(riffle_rows)")),
+            self.whole(sql!("sum(riffle_delta)")),
+            changes,
+            before,
+            self.aliased("_marks"),
+            block,
+            up_to
+        ));
+        Statement { plan: self.plan(), ..statement }
     }
 
     /// Their `folded` leaves out the other blocks' rows.
