@@ -208,9 +208,10 @@ class SoakClient(ABC):
         """Every page of a result, and its export, must come from one and the same world."""
         params, within = self._scores(300)
         sql = RANGE_SQL.format(*self.marks)
-        first, worlds = self._ask("store a result", lambda: self._http.submit(sql, PAGE_ROWS, params=params))
+        wait = self._random.random() < 0.5
+        first, worlds = self._ask("store a result", lambda: self._http.submit(sql, PAGE_ROWS, wait=wait, params=params))
         worlds = self._check(rows(first), worlds, lambda world: within(world)[:PAGE_ROWS])
-        result, offset = first["requestId"], self._random.randrange(first["numRowsResultSet"])
+        result, offset = first["requestId"], self._random.randrange(len(within(worlds[0])))
         self._kind = "page of a stored result"
         page = self._http.fetch(result, offset, PAGE_ROWS)
         worlds = self._check(rows(page), worlds, lambda world: within(world)[offset : offset + PAGE_ROWS])

@@ -106,9 +106,10 @@ class Client:
         """A live page. `fields` are those of the request body, such as `numRows` and `after`."""
         return self.post("/query/page", {"sql": sql, **fields})
 
-    def submit(self, sql: str, num_rows: int, **fields: Json) -> Json:
+    def submit(self, sql: str, num_rows: int, *, wait: bool = True, **fields: Json) -> Json:
         """Stores a result, and returns its first page."""
-        return self.post("/query/sql", {"sql": sql, **fields}, getCursor="true", numRows=num_rows)
+        haste = {} if wait else {"wait": "false"}
+        return self.post("/query/sql", {"sql": sql, **fields}, getCursor="true", numRows=num_rows, **haste)
 
     def fetch(self, request_id: str, offset: int, num_rows: int) -> Json:
         """A page of a stored result."""

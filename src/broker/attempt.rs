@@ -276,6 +276,10 @@ impl Sink for Confirmed<'_> {
         self.sink.selection(width)
     }
 
+    fn awaited_rows(&self) -> Option<u64> {
+        self.sink.awaited_rows()
+    }
+
     async fn begin(&mut self, columns: &[Type]) -> Result<()> {
         if !self.proof.clone().await? {
             fail!(Unavailable, "the rows are not on the shards that were asked");

@@ -28,7 +28,8 @@ impl Broker {
         encoding: impl Encoding + 'static,
     ) -> Result<StoredCursor> {
         let (id, columns) = (ResultId::random(), Arc::default());
-        self.start_storing(request, id, Described(encoding, Arc::clone(&columns)), true).await?;
+        let encoding = Described(encoding, Arc::clone(&columns));
+        self.start_storing(request, id, encoding, true, self.default_page_rows()).await?;
         Ok(StoredCursor {
             columns: columns.get().cloned().unwrap_or_default(),
             store: self.store().clone(),

@@ -19,8 +19,7 @@ use crate::{Result, Strategy};
 /// costs far more than one on an index.
 const MERGED_WITH_INDEX: u64 = 2048;
 const MERGED_WITH_SORT: u64 = 32_768;
-/// When a guess at a page's start misses, the shards send their rows twice.
-const MOST_GUESSED_ROWS: u64 = 2048;
+const MOST_REPEATED_ROWS: u64 = 2048;
 
 /// The strategy that runs when this one is asked for.
 pub(super) fn choose(asked: Strategy, rows: &Rows, dialect: Dialect, skip: u64, shard_count: usize) -> Strategy {
@@ -73,7 +72,7 @@ impl Run<'_> {
         let Some(mut positions) = positions.filter(|_| is_deep) else { return Ok(None) };
         let (mut hints, is_united) = (self.cached_hints(read.is_reversed), rows.audience.is_logical());
         let range = (read.skip, read.wanted().unwrap_or(u64::MAX));
-        if self.may_guess_start(rows, read)
+        if self.is_cheap_to_repeat(rows, read)
             && let Some(merge) = positions.shortcut(source, range, spread, &mut hints).await?
         {
             self.cache_hints(read.is_reversed, hints);
@@ -93,9 +92,9 @@ impl Run<'_> {
         Ok(Some(Merge::new(source, start, read.wanted(), spread)))
     }
 
-    /// Whether fetching the page from the wrong place would waste little.
-    fn may_guess_start(&self, rows: &Rows, read: &Read<'_>) -> bool {
-        read.wanted().is_some_and(|wanted| (1..=MOST_GUESSED_ROWS).contains(&wanted))
+    /// Whether it is so short and cheap that reading it again, or from another place, would waste little.
+    pub fn is_cheap_to_repeat(&self, rows: &Rows, read: &Read<'_>) -> bool {
+        read.wanted().is_some_and(|wanted| (1..=MOST_REPEATED_ROWS).contains(&wanted))
             && self.may_ask_again(rows)
             && !rows.audience.is_logical()
     }
@@ -103,7 +102,7 @@ impl Run<'_> {
     /// Whether the read is a deep page that each shard could start on by its count of rows.
     pub fn may_land(&self, rows: &Rows, read: &Read<'_>) -> bool {
         read.from.is_none()
-            && self.may_guess_start(rows, read)
+            && self.is_cheap_to_repeat(rows, read)
             && self.strategy_for(rows, read.skip) == Strategy::Seek
             && self.request.max_stale.is_zero()
             && rows.ordered.unique
@@ -218,7 +217,7 @@ async fn seek_afresh(source: &Shards<'_>, start: Start, walk: Walk) -> Result<St
 }
 
 /// The gap on one shard just beyond a token's row, or just before it.
-async fn resume(
+pub(super) async fn resume(
     rows: &Rows,
     source: &Shards<'_>,
     shard: usize,

@@ -4,6 +4,7 @@ use futures::future::try_join_all;
 
 use super::Sink;
 use super::attempt::Run;
+use super::locate::resume;
 use super::position_cache::Entry;
 use super::positions::Reader;
 use super::range::{Found, Range};
@@ -11,11 +12,14 @@ use super::read::{Course, Met, Read};
 use super::source::Shards;
 use crate::error::fail;
 use crate::page::token::{Position, Token};
-use crate::page::{Merge, Picked, Source, Spread};
+use crate::page::{Merge, Picked, Source, Spread, Start};
 use crate::plan::{Inputs, Rows, Window};
 use crate::row::Batch;
 use crate::settings::keys;
 use crate::{Result, Strategy};
+
+/// A read with a limit has a head only if it is so many times as long.
+const LEAST_HEADS: u64 = 8;
 
 pub(super) fn check_fit(rows: &Rows, position: &Position, window: Window) -> Result<()> {
     let fits = position.order == rows.order_checksum()
@@ -67,6 +71,10 @@ impl Run<'_> {
         let source = Shards::new(self, rows, reading, rows.ordered.unique || is_whole, read.is_reversed);
         let unknown = Spread::default();
         let spread = if may_share && self.may_ask_again(rows) { &self.prepared.spread } else { &unknown };
+        if let Some(head) = self.head(rows, read, sink) {
+            self.write_back(hit).await?;
+            return Ok(course.found(self.deliver_head_first(rows, &source, [&head, read], sink).await?, window));
+        }
         let mut found = self.jump(rows, &source, (read, spread), positions).await?;
         let may_land = found.is_none() && may_share && self.may_land(rows, read);
         if may_land && hit.is_private() {
@@ -83,7 +91,7 @@ impl Run<'_> {
         if may_land {
             self.note_landing(&mut merge, read).await?;
         }
-        let met = self.deliver(rows, &source, merge, read, sink).await?;
+        let met = self.deliver(rows, &source, merge, read, sink, false).await?;
         Ok(course.found(met, window))
     }
 
@@ -114,6 +122,39 @@ impl Run<'_> {
         Ok(())
     }
 
+    /// The first rows of a long read, if they are awaited and can be had by a short statement of their own. For all its
+    /// rows a shard may prefer a sort to its index, and it fills every buffer on the way.
+    fn head(&self, rows: &Rows, read: &Read<'_>, sink: &dyn Sink) -> Option<Read<'static>> {
+        let awaited =
+            sink.awaited_rows().filter(|awaited| read.rows.is_none_or(|rows| rows / LEAST_HEADS > *awaited))?;
+        let head = Read { is_reversed: false, from: None, skip: 0, rows: Some(awaited), peeks: true };
+        let is_from_start = !read.is_reversed && read.from.is_none() && read.skip == 0;
+        let can_resume = rows.ordered.unique && !rows.ordered.has_fickle_keys;
+        (is_from_start && can_resume && self.is_cheap_to_repeat(rows, &head)).then_some(head)
+    }
+
+    async fn deliver_head_first(
+        &self,
+        rows: &Rows,
+        source: &Shards<'_>,
+        [head, whole]: [&Read<'_>; 2],
+        sink: &mut dyn Sink,
+    ) -> Result<Met> {
+        let (shard_count, spread) = (self.snapshot.sessions.len(), Spread::default());
+        let merge = Merge::new(source, Start::new(vec![None; shard_count], 0), head.wanted(), &spread);
+        let met = self.deliver(rows, source, merge, head, sink, false).await?;
+        let Some([first, last]) = met.ends.clone().filter(|_| met.has_more) else { return Ok(met) };
+        let from = try_join_all((0..shard_count).map(|shard| resume(rows, source, shard, &last, false, false))).await?;
+        let (rest, spread) = (Read { rows: whole.rows.map(|rows| rows - met.rows), ..*whole }, Spread::default());
+        let merge = Merge::new(source, Start::new(from, 0), rest.wanted(), &spread);
+        let more = self.deliver(rows, source, merge, &rest, sink, true).await?;
+        Ok(Met {
+            rows: met.rows + more.rows,
+            ends: Some([first, more.ends.map_or(last, |[_, last]| last)]),
+            has_more: more.has_more,
+        })
+    }
+
     async fn deliver(
         &self,
         rows: &Rows,
@@ -121,6 +162,7 @@ impl Run<'_> {
         mut merge: Merge<'_>,
         read: &Read<'_>,
         sink: &mut dyn Sink,
+        mut has_begun: bool,
     ) -> Result<Met> {
         let order = rows.order_checksum();
         let position = |picked: Picked<'_>| Position {
@@ -132,8 +174,7 @@ impl Run<'_> {
             offset: None,
         };
 
-        let (mut met, mut held, mut has_begun) =
-            (Met { rows: 0, ends: None, has_more: false }, Batch::default(), false);
+        let (mut met, mut held) = (Met { rows: 0, ends: None, has_more: false }, Batch::default());
         while let Some(run) = merge.next().await? {
             if !std::mem::replace(&mut has_begun, true) {
                 sink.begin(&self.prepared.columns).await?;

@@ -27,6 +27,11 @@ pub(crate) trait Sink: Send {
         false
     }
 
+    /// How many of the first rows somebody is waiting for, who will not wait for the rest.
+    fn awaited_rows(&self) -> Option<u64> {
+        None
+    }
+
     /// Forgets the rows so far, if none has left it, so that the request can start again.
     fn rewind(&mut self) -> bool {
         false

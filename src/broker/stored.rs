@@ -17,8 +17,6 @@ use crate::store::{Block, Columnar, Header, Metadata, ResultId, Store, Writer};
 use crate::{Column, ErrorKind, Result};
 
 const FIRST_PAGE_BYTES: u64 = 512 << 10;
-/// So many make way for the first page's reader. If all did, storing would take a tenth longer.
-const EARLY_FLUSHES: u32 = 4;
 /// Longer SQL is not kept with its result, because every listing would carry it.
 const MOST_KEPT_SQL_BYTES: usize = 16 << 10;
 
@@ -133,17 +131,18 @@ impl Broker {
         Unclaimed { broker: self.clone(), id: Some(id) }
     }
 
-    /// Returns once rows can be read, and goes on storing them in the background.
+    /// Returns once rows can be read, and goes on storing them in the background. The first `awaited_rows` are hurried.
     pub(crate) async fn start_storing(
         &self,
         request: Request,
         id: ResultId,
         encoding: impl Encoding + 'static,
         private: bool,
+        awaited_rows: u64,
     ) -> Result<()> {
         let (broker, (begun, has_begun)) = (self.clone(), oneshot::channel());
         let storing = async move {
-            let outcome = broker.store_result(&request, id, encoding, private, Some(begun)).await;
+            let outcome = broker.store_result(&request, id, encoding, private, Some((begun, awaited_rows))).await;
             outcome.inspect_err(|error| tracing::info!(%error, "the result was not stored"))
         };
         let task = self.0.lasting.background.spawn(storing.in_current_span());
@@ -164,13 +163,13 @@ impl Broker {
         id: ResultId,
         encoding: impl Encoding,
         private: bool,
-        begun: Option<oneshot::Sender<()>>,
+        waiter: Option<(oneshot::Sender<()>, u64)>,
     ) -> Result<Arc<Metadata>> {
         let summary = serde_json::json!({"shards": request.route.servers.len()});
         let sql = Some(&request.running.sql).filter(|sql| !private && sql.len() <= MOST_KEPT_SQL_BYTES).cloned();
         let header = Header { id, owner: request.user.clone(), columns: Vec::new(), summary, private, sql };
         let (opened, is_open) = oneshot::channel::<CancellationToken>();
-        let (block, cells, full) = Default::default();
+        let ((block, cells, full), (begun, awaited_rows)) = (Default::default(), waiter.unzip());
         let mut sink = Storing {
             store: self.store(),
             header,
@@ -179,7 +178,7 @@ impl Broker {
             block,
             cells,
             full,
-            early_flushes: EARLY_FLUSHES,
+            awaited_rows,
             opened: Some(opened),
             begun,
         };
@@ -193,7 +192,7 @@ impl Broker {
             outcome = self.stream(request, 0, Pace::Long, &mut sink) => outcome,
             () = deleted => Err(ErrorKind::Cancelled.error(format_args!("result {id} was deleted while its query ran"))),
         };
-        sink.full.extend([std::mem::take(&mut sink.block), sink.cells.take()]);
+        sink.end_block();
         let outcome = match outcome {
             Ok(summary) => sink.flush().await.map(|()| summary),
             failed => failed,
@@ -241,15 +240,26 @@ struct Storing<'a, E> {
     block: Block,
     cells: Columnar,
     full: Vec<Block>,
-    early_flushes: u32,
+    /// Counts down.
+    awaited_rows: Option<u64>,
     opened: Option<oneshot::Sender<CancellationToken>>,
     begun: Option<oneshot::Sender<()>>,
+}
+
+impl<E> Storing<'_, E> {
+    fn end_block(&mut self) {
+        self.full.extend([std::mem::take(&mut self.block), self.cells.take()]);
+    }
 }
 
 #[async_trait]
 impl<E: Encoding> Sink for Storing<'_, E> {
     fn selection(&self, width: usize) -> Selection {
         self.encoding.selection(width)
+    }
+
+    fn awaited_rows(&self) -> Option<u64> {
+        self.awaited_rows
     }
 
     async fn begin(&mut self, columns: &[Type]) -> Result<()> {
@@ -262,6 +272,7 @@ impl<E: Encoding> Sink for Storing<'_, E> {
     }
 
     fn push(&mut self, row: Row<'_>) -> Result<()> {
+        self.awaited_rows = self.awaited_rows.map(|rows| rows.saturating_sub(1));
         if let Some(width) = self.encoding.take_as_cells(row) {
             self.cells.push(row.cells().take(width));
             if self.cells.is_full() {
@@ -278,6 +289,10 @@ impl<E: Encoding> Sink for Storing<'_, E> {
     }
 
     async fn flush(&mut self) -> Result<()> {
+        let is_awaited = self.awaited_rows.take_if(|rows| *rows == 0).is_some();
+        if is_awaited {
+            self.end_block();
+        }
         let Some(writer) = self.writer.as_mut().filter(|_| !self.full.is_empty()) else { return Ok(()) };
         let columns = self.encoding.columns();
         if columns != self.header.columns {
@@ -288,8 +303,7 @@ impl<E: Encoding> Sink for Storing<'_, E> {
             writer.append(block).await?;
         }
         // A reader that these rows have woken is queued behind this task, which seldom has to wait.
-        if self.early_flushes > 0 {
-            self.early_flushes -= 1;
+        if is_awaited {
             tokio::task::yield_now().await;
         }
         Ok(())

@@ -205,7 +205,7 @@ async fn answer(App { broker, .. }: &App, storing: &Storing, query: Result<Query
     let (rows, id) = (asked.unwrap_or(broker.default_page_rows()), CALL.with(|call| call.id));
     let encoding = JsonRows::new(&request);
     if storing.wait == Some(false) {
-        broker.start_storing(request, id, encoding, false).await?;
+        broker.start_storing(request, id, encoding, false, rows).await?;
     } else {
         broker.store_result(&request, id, encoding, false, None).await?;
         drop(request);

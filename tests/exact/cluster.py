@@ -66,6 +66,12 @@ def walk(client, sql, size, *, backwards=False, **fields):
     raise AssertionError("the walk does not end")
 
 
+def stored_in_haste(client, sql, size, most, **fields):
+    """Up to `most` rows of a result whose first page, of `size`, came before the rest was stored."""
+    first = client.submit(sql, size, wait=False, **fields)
+    return rows(first) + rows(client.fetch(first["requestId"], size, most))
+
+
 def refusal(client, sql, **fields):
     """The message of a query that must fail."""
     try:

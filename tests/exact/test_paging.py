@@ -9,7 +9,16 @@ import pytest
 
 from harness import rows
 
-from .cluster import EXACT, STRATEGIES, assert_exact, assert_exact_but_for_ties, assert_pages, refusal, walk
+from .cluster import (
+    EXACT,
+    STRATEGIES,
+    assert_exact,
+    assert_exact_but_for_ties,
+    assert_pages,
+    refusal,
+    stored_in_haste,
+    walk,
+)
 from .shop import TYPES
 
 DEEP_ROWS = 9000
@@ -57,6 +66,18 @@ def test_deep_offsets(deep, client, order, strategy):
         # With no index, a probe costs a sort, and merging pays to a greater depth than these.
         chosen = "merge" if order in unindexed else "seek"
         assert page["plan"]["strategy"] == (chosen if strategy == "auto" else strategy)
+
+
+@pytest.mark.parametrize("rest", ["k, id", "k DESC, id DESC", "word DESC, id DESC", "id LIMIT 8000", "k % 5, id"])
+def test_a_result_that_is_not_waited_for_goes_on_from_its_first_page(deep, client, rest):
+    sql = f"SELECT id, k, word FROM keyed ORDER BY {rest}"
+    expected = deep.expected(sql).rows
+    for size in (1, 900, 2047, DEEP_ROWS):
+        assert stored_in_haste(client, sql, size, DEEP_ROWS) == expected
+    first = client.submit(sql, 5, wait=False)
+    trips = client.fetch(first["requestId"], DEEP_ROWS, 1)["plan"]["roundTrips"]
+    # Ranking words takes trips of its own.
+    assert "word" in rest or trips == (1 if "%" in rest else 2)
 
 
 def test_auto_merges_near_the_start(deep, client):

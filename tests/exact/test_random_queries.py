@@ -6,7 +6,7 @@ import pytest
 from harness import RequestFailed, rows
 
 from . import shop
-from .cluster import assert_exact_but_for_ties, walk
+from .cluster import assert_exact_but_for_ties, stored_in_haste, walk
 from .generator import Generator, KeyGenerator
 from .logical import LAYOUTS
 from .oracle import Rejected
@@ -83,4 +83,7 @@ def check_pages(cluster, client, rng, body, order, params, spelling):
     # Small pages make tokens of many rows.
     size, is_backwards = rng.choice([1, 2, 7]), rng.random() < 0.5
     assert spelling.seen(walk(client, limited, size, backwards=is_backwards, params=params)) == found[offset:][:limit]
+    if plan["shape"] == "rows":
+        stored = spelling.seen(stored_in_haste(client, sql, size, MOST_ROWS, params=params))
+        assert Counter(stored) == Counter(found)
     return plan["shape"]
