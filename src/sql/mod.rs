@@ -92,7 +92,7 @@ pub(crate) struct Statement {
     pub reports_columns: bool,
 }
 
-/// Whether PostgreSQL may keep a statement's plan for the next time.
+/// Whether PostgreSQL may keep a statement's plan for the next time, and MySQL one that is fetched ahead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Plan {
     #[default]

@@ -28,7 +28,9 @@ use super::{
     Connection, ENDED_BY_ADMINISTRATOR, Greeting, LOCK_NOT_AVAILABLE, Opening, Outlet, Position, SNAPSHOT_LOST, Stamp,
 };
 use crate::row::Batch;
-use crate::sql::{Access, Bound, Catalog, Description, Dialect, Listing, Name, Names, Search, Stage, Statement, Type};
+use crate::sql::{
+    Access, Bound, Catalog, Description, Dialect, Listing, Name, Names, Plan, Search, Stage, Statement, Type,
+};
 use crate::{Error, ErrorKind, Result};
 
 struct Link {
@@ -54,6 +56,12 @@ struct Link {
 impl Link {
     async fn query(&mut self, statement: &Statement) -> Result<Batch> {
         Ok(self.run_once(statement).await?.1)
+    }
+
+    async fn query_kept(&mut self, statement: &Statement) -> Result<Batch> {
+        self.modes.check(statement)?;
+        let rows = self.conn.exec(format!("{}{}", self.tag, statement.text), params(statement)).await;
+        Ok(batch_of(&rows.map_err(failure)?))
     }
 
     /// Does not keep the statement prepared.
@@ -190,7 +198,12 @@ impl Connection for Link {
     }
 
     async fn start_query(&mut self, statement: Statement) -> Result<BoxFuture<'static, Result<Batch>>> {
-        Ok(std::future::ready(Ok(self.query(&statement).await?)).boxed())
+        let rows = match statement.plan {
+            // Preparing the call of a seal takes MySQL half as long as running it.
+            Plan::KeptWithTables if !self.is_mariadb => self.query_kept(&statement).await?,
+            _ => self.query(&statement).await?,
+        };
+        Ok(std::future::ready(Ok(rows)).boxed())
     }
 
     async fn describe(&mut self, statement: &Statement, _: &[u32]) -> Result<Description> {
