@@ -11,6 +11,9 @@ use crate::settings::keys;
 use crate::sql::Type;
 use crate::store::{ResultId, Slice, Store};
 
+/// Few clients fetch more at a time.
+const FIRST_FETCH_ROWS: u64 = 1000;
+
 /// It is deleted when it is dropped.
 pub(crate) struct StoredCursor {
     pub columns: Vec<Type>,
@@ -29,7 +32,7 @@ impl Broker {
     ) -> Result<StoredCursor> {
         let (id, columns) = (ResultId::random(), Arc::default());
         let encoding = Described(encoding, Arc::clone(&columns));
-        self.start_storing(request, id, encoding, true, self.default_page_rows()).await?;
+        self.start_storing(request, id, encoding, true, FIRST_FETCH_ROWS).await?;
         Ok(StoredCursor {
             columns: columns.get().cloned().unwrap_or_default(),
             store: self.store().clone(),

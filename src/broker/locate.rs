@@ -19,6 +19,7 @@ use crate::{Result, Strategy};
 /// costs far more than one on an index.
 const MERGED_WITH_INDEX: u64 = 2048;
 const MERGED_WITH_SORT: u64 = 32_768;
+/// A page's rows, without the one that it peeks at.
 const MOST_REPEATED_ROWS: u64 = 2048;
 
 /// The strategy that runs when this one is asked for.
@@ -93,8 +94,9 @@ impl Run<'_> {
     }
 
     /// Whether it is so short and cheap that reading it again, or from another place, would waste little.
-    pub fn is_cheap_to_repeat(&self, rows: &Rows, read: &Read<'_>) -> bool {
-        read.wanted().is_some_and(|wanted| (1..=MOST_REPEATED_ROWS).contains(&wanted))
+    fn is_cheap_to_repeat(&self, rows: &Rows, read: &Read<'_>) -> bool {
+        read.rows.is_some_and(|rows| rows <= MOST_REPEATED_ROWS)
+            && read.wanted() != Some(0)
             && self.may_ask_again(rows)
             && !rows.audience.is_logical()
     }

@@ -187,7 +187,7 @@ impl Broker {
             positions: cache(position_bytes / 8 * 7, position_cache::Slot::size_bytes).build(),
             shares: cache(position_bytes / 8, Shares::size_bytes).build(),
             hints: cache(HINT_BYTES, positions::Hints::size_bytes).build(),
-            marks: cache(mark_bytes, positions::Sheet::size_bytes).build(),
+            marks: positions::MarkCache::new(mark_bytes),
             directory: Cache::new(MOST_REMEMBERED_KEYS),
             lasting,
         }))

@@ -20,6 +20,8 @@ use crate::{Result, Strategy};
 
 /// A read with a limit has a head only if it is so many times as long.
 const LEAST_HEADS: u64 = 8;
+/// From all shards together, since any one could hold the whole head.
+const MOST_HEAD_ROWS: u64 = 100_000;
 
 pub(super) fn check_fit(rows: &Rows, position: &Position, window: Window) -> Result<()> {
     let fits = position.order == rows.order_checksum()
@@ -122,15 +124,17 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// The first rows of a long read, if they are awaited and can be had by a short statement of their own. For all its
-    /// rows a shard may prefer a sort to its index, and it fills every buffer on the way.
+    /// The first rows of a long read, if they are awaited and can be had by a short statement of their own. Asked for
+    /// all its rows, a shard may prefer a sort to its index, and it fills every buffer on the way.
     fn head(&self, rows: &Rows, read: &Read<'_>, sink: &dyn Sink) -> Option<Read<'static>> {
-        let awaited =
-            sink.awaited_rows().filter(|awaited| read.rows.is_none_or(|rows| rows / LEAST_HEADS > *awaited))?;
-        let head = Read { is_reversed: false, from: None, skip: 0, rows: Some(awaited), peeks: true };
+        let awaited = sink.awaited_rows()?;
+        let is_worth_it = read.rows.is_none_or(|rows| rows / LEAST_HEADS > awaited)
+            && awaited.saturating_mul(self.snapshot.sessions.len() as u64) <= MOST_HEAD_ROWS
+            && !rows.audience.is_logical();
         let is_from_start = !read.is_reversed && read.from.is_none() && read.skip == 0;
-        let can_resume = rows.ordered.unique && !rows.ordered.has_fickle_keys;
-        (is_from_start && can_resume && self.is_cheap_to_repeat(rows, &head)).then_some(head)
+        let can_resume = self.may_ask_again(rows) && rows.ordered.unique && !rows.ordered.has_fickle_keys;
+        let head = Read { is_reversed: false, from: None, skip: 0, rows: Some(awaited), peeks: true };
+        (is_worth_it && is_from_start && can_resume).then_some(head)
     }
 
     async fn deliver_head_first(

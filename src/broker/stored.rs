@@ -240,7 +240,7 @@ struct Storing<'a, E> {
     block: Block,
     cells: Columnar,
     full: Vec<Block>,
-    /// Counts down.
+    /// Those still to come. Nothing if nobody waits, or once they have been flushed.
     awaited_rows: Option<u64>,
     opened: Option<oneshot::Sender<CancellationToken>>,
     begun: Option<oneshot::Sender<()>>,

@@ -46,7 +46,7 @@ keys! {
         HINT "riffle.routing.hint", Text, "", "A query of one parameter, a shard key's value, that gives a shard's name. It only says where to look first.";
         SPACE_HINT "riffle.routing.hint.*", Text, "", "The same, for the key space with this name.";
         PURE_FUNCTION "riffle.function.*.pure", Flag, "", "This user-defined function reads no sharded table, and its result depends only on its arguments.";
-        POOL_SIZE "riffle.pool.size", Count, "16", "The most connections to each server or replica, for each login, that read rows. Long queries get half, and REPEATABLE READ transactions a quarter. Three more order keys and check the server's health.";
+        POOL_SIZE "riffle.pool.size", Count, "16", "The most connections to each server or replica, for each login, that read rows. Long queries get half, and REPEATABLE READ transactions a quarter. Three more order keys, load marks and check the server's health.";
         IDLE_TIMEOUT "riffle.pool.idleTimeout", Duration, "1m", "A connection that has not been used for this long is closed.";
         PREPARED_STATEMENTS "riffle.pool.preparedStatements", Whole, "64", "The most statements that a connection to PostgreSQL keeps prepared. None are behind a pooler.";
         REPLICA "riffle.replica.*", Url, "", "The URLs of this shard's replicas, separated by commas.";

@@ -43,7 +43,7 @@ pub(super) struct Site {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
     Rows,
-    /// Short statements that read no table.
+    /// Short statements that read no table of the user's.
     Side,
 }
 

@@ -17,7 +17,7 @@ use crate::settings::keys;
 use crate::sql::Dialect;
 use crate::{Result, Settings};
 
-/// Connections that order keys for other requests. They never wait for anything, so a few are enough.
+/// Connections that order keys for other requests, which never waits for anything. One may be loading marks.
 const SIDE_CONNECTIONS: usize = 2;
 
 pub(crate) struct Server {

@@ -1,10 +1,11 @@
 """A broker's cached marks save a trip, and never change a page however stale they are."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import wait_until
+from harness import rows, wait_until
 from harness.metrics import metric
 
 from . import events
@@ -17,8 +18,8 @@ IN_A_RANGE = "SELECT * FROM orders WHERE seen BETWEEN 200 AND 8800 ORDER BY seen
 QUERIES = [BY_SEEN, NEWEST_FIRST, OF_A_KIND, IN_A_RANGE]
 
 
-def indexed(lab, engine, name, rows=events.ROWS, **options):
-    cluster = events.load(lab.empty_cluster(engine, name), rows, **options)
+def indexed(lab, engine, name, count=events.ROWS, **options):
+    cluster = events.load(lab.empty_cluster(engine, name), count, **options)
     cluster.run("CREATE INDEX by_name ON orders (name, id)")
     cluster.run("ANALYZE TABLE orders" if engine == "mysql" else "ANALYZE orders")
     for order in ("seen", "kind, seen", "name"):
@@ -84,6 +85,25 @@ def test_pages_stay_exact_as_writes_move_the_marks(lab, engine, query_seed):
                 for nearby in (share, 1 - share):
                     assert_page(cluster, broker.client, sql, nearby, withTotal=rng.random() < 0.3)
         assert shortcuts(broker.client, "hit") > hits + 10 and shortcuts(broker.client, "missed") > 2
+
+
+def test_the_cache_allows_for_a_write_however_many_read_at_once(lab, engine):
+    cluster = indexed(lab, engine, "cached_drift")
+    with events.serve(cluster) as broker, ThreadPoolExecutor(8) as pool:
+        warm(cluster, broker.client, BY_SEEN)
+        write(cluster, 0, "DELETE FROM orders WHERE {own} AND seen < 400")
+        positions(cluster, "fold")
+        expected, offsets = cluster.expected(BY_SEEN).rows, range(20_000, 24_000, 100)
+
+        def page(offset):
+            return rows(broker.client.page(BY_SEEN, offset=offset, numRows=5))
+
+        def nearly_all_hit():
+            hits = shortcuts(broker.client, "hit")
+            assert list(pool.map(page, offsets)) == [expected[offset : offset + 5] for offset in offsets]
+            return shortcuts(broker.client, "hit") - hits > 0.9 * len(offsets)
+
+        wait_until(nearly_all_hit, "the cache to catch up")
 
 
 def test_a_mark_that_has_gone_is_not_started_from(lab, engine):

@@ -72,7 +72,7 @@ def test_deep_offsets(deep, client, order, strategy):
 def test_a_result_that_is_not_waited_for_goes_on_from_its_first_page(deep, client, rest):
     sql = f"SELECT id, k, word FROM keyed ORDER BY {rest}"
     expected = deep.expected(sql).rows
-    for size in (1, 900, 2047, DEEP_ROWS):
+    for size in (1, 900, DEEP_ROWS - 1, DEEP_ROWS):
         assert stored_in_haste(client, sql, size, DEEP_ROWS) == expected
     first = client.submit(sql, 5, wait=False)
     trips = client.fetch(first["requestId"], DEEP_ROWS, 1)["plan"]["roundTrips"]

@@ -57,14 +57,15 @@ impl<'r> Directed<'r, '_> {
         try_join_all(self.reader.indexed.iter().zip(self.extents).zip(asks).map(send).collect::<Vec<_>>())
     }
 
-    pub fn add(&self, found: Vec<Fetched>, shards: &mut [Marks]) {
-        for (((tallied, every), extent), marks) in found.into_iter().zip(self.extents).zip(shards) {
+    pub fn add(&self, found: &[Fetched], shards: &mut [Marks]) {
+        for (((tallied, every), extent), marks) in found.iter().zip(self.extents).zip(shards) {
             let mark = |mark: &Tallied| Mark {
                 key: self.layout.iter().map(|at| mark.key[*at].clone()).collect(),
                 spot: self.spot(extent, mark),
             };
             let within = tallied.iter().filter(|mark| extent.has(mark)).chain(extent.edges.iter().flatten());
-            let every = every.map(|folded| [*folded.start(), *folded.end()].map(|folded| self.place(extent, folded)));
+            let every =
+                every.as_ref().map(|folded| [*folded.start(), *folded.end()].map(|folded| self.place(extent, folded)));
             marks.add(within.map(mark).collect(), every.map(|[a, b]| a.min(b)..=a.max(b)));
         }
     }
@@ -90,7 +91,7 @@ impl<'r> Directed<'r, '_> {
 impl Marked for Directed<'_, '_> {
     async fn fetch(&self, asks: &[Ask], shards: &mut [Marks]) -> Result<()> {
         self.reader.count_flight();
-        self.add(self.send(asks).await?, shards);
+        self.add(&self.send(asks).await?, shards);
         Ok(())
     }
 }

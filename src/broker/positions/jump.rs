@@ -87,14 +87,14 @@ impl Reader<'_> {
                 directed.send(&hints.guesses.asks(&ends, aim)).await?
             }
         };
-        directed.add(found, &mut shards);
+        directed.add(&found, &mut shards);
         let found = bracket(source, &directed, &mut shards, aim).await?;
         hints.guesses.note(&found);
+        if self.wants_cached_marks && self.covers_every_shard() {
+            directed.cache_marks_around(&found);
+        }
         let start = match self.covers_every_shard() && !is_united {
-            true => {
-                directed.cache_marks_around(&found);
-                directed.start_from_marks(source, &found, (skip, wanted))
-            }
+            true => directed.start_from_marks(source, &found, (skip, wanted)),
             false => directed.start_from_key(source, (&mut shards, found), skip).await?,
         };
         let is_near = !is_united && start.skip <= NEAR_MARKS * MARK_ROWS * start.from.len() as u64;

@@ -2,11 +2,13 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
 
 use futures::TryStreamExt;
 use moka::sync::Cache;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use super::directed::Directed;
 use super::reader::Indexed;
@@ -23,27 +25,32 @@ const SHEET_ROWS: i64 = 1 << 19;
 const MOST_SHEET_BYTES: usize = 4 << 20;
 /// However little the sheets help, loading them then adds a small part to the work of the jumps.
 const MOST_JUMPS_PER_LOAD: u32 = 256;
+const LOAD_TIME: Duration = Duration::from_secs(10);
 
-/// By an index's id and the sheet's number.
-pub(in crate::broker) type MarkCache = Cache<(u64, i64), Arc<Sheet>>;
+#[derive(Clone)]
+pub(in crate::broker) struct MarkCache {
+    /// By an index's id and the sheet's number.
+    sheets: Cache<(u64, i64), Arc<Sheet>>,
+    /// Loads use the few connections that requests rank keys on, so only one runs at a time.
+    loader: Arc<Semaphore>,
+}
 
 /// One shard's marks in a range of folded ranks, and a block's worth on either side.
-pub(in crate::broker) struct Sheet {
+pub(super) struct Sheet {
     /// In order, and parallel to `keys`.
     marks: Vec<Kept>,
     keys: Batch,
-    /// How far writes had moved the mark that was last checked.
-    drift: AtomicI64,
+    /// How far writes had moved the two ranks of the mark that was last checked.
+    drift: Mutex<[i64; 2]>,
 }
 
-#[derive(Clone, Copy)]
 struct Kept {
     block: i64,
     folded: i64,
     changed: i64,
 }
 
-/// Spaces out the loads for one set of tables. Each waits for twice as many jumps as the last.
+/// Spaces out the loads for one set of tables. Each waits for twice as many jumps as the last, less the hits since.
 #[derive(Default)]
 pub(in crate::broker) struct Loads(Mutex<Turns>);
 
@@ -51,13 +58,17 @@ pub(in crate::broker) struct Loads(Mutex<Turns>);
 struct Turns {
     jumps: u32,
     last_wait: u32,
-    is_loading: bool,
 }
 
-struct Turn(Arc<Loads>);
+impl MarkCache {
+    pub fn new(capacity_bytes: u64) -> Self {
+        let loader = Arc::new(Semaphore::new(usize::from(capacity_bytes > 0)));
+        Self { sheets: crate::broker::cache(capacity_bytes, Sheet::size_bytes).build(), loader }
+    }
+}
 
 impl Sheet {
-    pub fn size_bytes(&self) -> usize {
+    fn size_bytes(&self) -> usize {
         self.keys.held_bytes() + size_of_val(&self.marks[..])
     }
 
@@ -76,58 +87,64 @@ impl Sheet {
         found.iter().for_each(|mark| keys.push_row(mark.key.iter().map(Value::cell)));
         keys.shrink_to_fit();
         let marks = found.iter().map(|&Tallied { block, folded, changed, .. }| Kept { block, folded, changed });
-        Ok(Some(Self { marks: marks.collect(), keys, drift: 0.into() }))
+        Ok(Some(Self { marks: marks.collect(), keys, drift: Mutex::default() }))
     }
 
-    /// As they probably are now.
-    pub(super) fn within(&self, folded: RangeInclusive<i64>) -> impl Iterator<Item = Tallied> {
-        let first = self.marks.partition_point(|mark| mark.folded < *folded.start());
-        let (end, drift) = (self.marks.partition_point(|mark| mark.folded <= *folded.end()), self.drift.load(Relaxed));
-        (first..end).map(move |at| {
-            let (Kept { block, folded, changed }, key) =
-                (self.marks[at], self.keys.row(at).cells().map(Cell::to_value));
-            Tallied { block, folded, changed: changed + drift, key: key.collect(), ..Tallied::default() }
-        })
+    /// As they probably are now. Their ids are their places in the sheet.
+    pub fn within(&self, folded: &RangeInclusive<i64>) -> Vec<Tallied> {
+        let drift = *self.drift.lock();
+        let first = self.marks.partition_point(|mark| mark.folded + drift[0] < *folded.start());
+        let end = self.marks.partition_point(|mark| mark.folded + drift[0] <= *folded.end());
+        let mark = |at: usize| Tallied {
+            block: self.marks[at].block,
+            id: at as i64,
+            folded: self.marks[at].folded + drift[0],
+            changed: self.marks[at].changed + drift[1],
+            key: self.keys.row(at).cells().map(Cell::to_value).collect(),
+            ..Tallied::default()
+        };
+        (first..end).map(mark).collect()
     }
 
-    /// Takes how much further on one of its marks was than `within` said.
-    pub(super) fn correct(&self, error: i64) {
-        self.drift.fetch_add(error, Relaxed);
+    /// Takes one of its marks, with the ranks that a snapshot has just given it.
+    pub fn correct(&self, mark: &Tallied) {
+        let kept = &self.marks[mark.id as usize];
+        *self.drift.lock() = [mark.folded - kept.folded, mark.changed - kept.changed];
     }
 }
 
 impl Loads {
+    pub(super) fn note_hit(&self) {
+        let mut turns = self.0.lock();
+        turns.last_wait = turns.last_wait.saturating_sub(1);
+    }
+
     /// Counts a jump that had to fetch marks.
-    fn take_turn(self: &Arc<Self>) -> Option<Turn> {
+    fn is_due(&self) -> bool {
         let mut turns = self.0.lock();
         let wait = (2 * turns.last_wait).clamp(2, MOST_JUMPS_PER_LOAD);
-        turns.jumps += u32::from(!turns.is_loading);
-        (turns.jumps >= wait).then(|| {
-            *turns = Turns { jumps: 0, last_wait: wait, is_loading: true };
-            Turn(self.clone())
-        })
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        self.0.0.lock().is_loading = false;
+        turns.jumps += 1;
+        let is_due = turns.jumps >= wait;
+        if is_due {
+            *turns = Turns { jumps: 0, last_wait: wait };
+        }
+        is_due
     }
 }
 
 impl Directed<'_, '_> {
     pub fn sheet(&self, own: &Indexed<'_>, folded: i64) -> Option<Arc<Sheet>> {
-        self.cache().get(&(own.id(), folded / SHEET_ROWS))
+        self.cache().sheets.get(&(own.id(), folded / SHEET_ROWS))
     }
 
     /// In its turn, and without the request waiting. If no sheet is missing, they were out of date.
     pub fn cache_marks_around(&self, bracket: &Bracket) {
-        let (reader, cache) = (self.reader, self.cache().clone());
-        let Some(turn) = reader.loads.take_turn().filter(|_| cache.policy().max_capacity() != Some(0)) else { return };
+        let (reader, MarkCache { sheets, loader }) = (self.reader, self.cache().clone());
+        let Some(permit) = loader.try_acquire_owned().ok().filter(|_| reader.loads.is_due()) else { return };
         let numbers = self.extents.iter().zip(bracket.low_spots());
         let numbers = numbers.map(|(extent, spot)| self.folded(extent, spot.place) / SHEET_ROWS);
         let (missing, held): (Vec<_>, Vec<_>) =
-            reader.indexed.iter().zip(numbers).partition(|(own, number)| !cache.contains_key(&(own.id(), *number)));
+            reader.indexed.iter().zip(numbers).partition(|(own, number)| !sheets.contains_key(&(own.id(), *number)));
         let load = |(own, number): (&Indexed<'_>, i64)| {
             let range = number * SHEET_ROWS - BLOCK_ROWS as i64..=(number + 1) * SHEET_ROWS + BLOCK_ROWS as i64;
             let statement = reader.whole_tally(own).marks_within().of(&range);
@@ -135,12 +152,12 @@ impl Directed<'_, '_> {
         };
         let loads: Vec<_> = if missing.is_empty() { held } else { missing }.into_iter().map(load).collect();
         tokio::spawn(async move {
-            let _turn = turn;
+            let _permit = permit;
             for (key, session, statement) in loads {
-                match Sheet::load(session.await, statement).await {
-                    Ok(Some(sheet)) => cache.insert(key, Arc::new(sheet)),
-                    Ok(None) => return,
-                    Err(error) => return tracing::debug!(%error, "a position index's marks could not be cached"),
+                match timeout(LOAD_TIME, async { Sheet::load(session.await, statement).await }).await {
+                    Ok(Ok(Some(sheet))) => sheets.insert(key, Arc::new(sheet)),
+                    Ok(Err(error)) => return tracing::debug!(%error, "a position index's marks could not be cached"),
+                    Ok(Ok(None)) | Err(_) => return,
                 }
             }
         });

@@ -15,7 +15,7 @@ mod witness;
 pub(super) use discovery::Discoveries;
 pub(super) use jump::Hints;
 pub(crate) use manage::{Health, Report};
-pub(super) use mark_cache::{Loads, MarkCache, Sheet};
+pub(super) use mark_cache::{Loads, MarkCache};
 pub(super) use reader::Reader;
 pub(crate) use upkeep::Upkeep;
 

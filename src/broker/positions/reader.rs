@@ -27,6 +27,8 @@ pub(in crate::broker) struct Reader<'a> {
     request: &'a Request,
     pub(super) snapshot: &'a Snapshot<'a>,
     pub(super) loads: Arc<Loads>,
+    /// A shortcut has been tried.
+    pub(super) wants_cached_marks: bool,
     inputs: &'a Inputs,
     sql: &'static dyn PositionSql,
     span: &'a Span,
@@ -142,7 +144,19 @@ impl<'a> Reader<'a> {
             members.retain(|member| !covered.contains(&(session, &member.name)));
         }
         let loads = schema.mark_loads.clone();
-        Ok(Some(Self { request, snapshot, loads, inputs, sql, span, fit, indexed: offered, others, extents: None }))
+        Ok(Some(Self {
+            request,
+            snapshot,
+            loads,
+            wants_cached_marks: false,
+            inputs,
+            sql,
+            span,
+            fit,
+            indexed: offered,
+            others,
+            extents: None,
+        }))
     }
 
     pub fn gives_order(&self) -> bool {

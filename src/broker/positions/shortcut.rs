@@ -35,7 +35,16 @@ pub(super) struct Luck {
 struct Guess {
     bracket: Bracket,
     /// For each of its low marks.
-    marks: Vec<Option<(Tallied, Arc<Sheet>)>>,
+    marks: Vec<Option<Cached>>,
+}
+
+type Cached = (Tallied, Arc<Sheet>);
+
+/// What a snapshot has where a shard's stream was started.
+enum Found {
+    FirstRow,
+    Mark(Tallied),
+    Gone,
 }
 
 impl Luck {
@@ -54,8 +63,11 @@ impl Luck {
         metrics::counter!("riffle_positions_shortcuts_total", "outcome" => outcome).increment(1);
     }
 
-    fn takes_rest(&mut self) -> bool {
-        self.rest.checked_sub(1).map(|rest| self.rest = rest).is_some()
+    /// Counts a jump, and says whether it is to go without a shortcut.
+    fn sit_out(&mut self) -> bool {
+        let is_resting = self.rest > 0;
+        self.rest -= u32::from(is_resting);
+        is_resting
     }
 }
 
@@ -70,7 +82,9 @@ impl Reader<'_> {
     ) -> Result<Option<Merge<'s>>> {
         let Some((layout, is_turned)) = self.fit.order.clone() else { return Ok(None) };
         let (is_reversed, aim) = (is_turned != source.is_reversed(), skip.saturating_sub(MARGIN));
-        if !self.covers_every_shard() || hints.extents.len() != self.indexed.len() || hints.luck.takes_rest() {
+        self.wants_cached_marks = true;
+        let is_resting = hints.luck.sit_out();
+        if is_resting || !self.covers_every_shard() || hints.extents.len() != self.indexed.len() {
             return Ok(None);
         }
         let hinted = Directed { reader: self, extents: &hints.extents, layout: &layout, is_reversed };
@@ -94,25 +108,24 @@ impl Reader<'_> {
         let mut merge = Merge::new(source, start, Some(wanted), spread);
         if let Some(extents) = measured.await.transpose()? {
             if extents.iter().any(Option::is_none) {
+                hints.luck.note(false);
                 return Ok(None);
             }
             self.keep_trusted(extents);
         }
-        let marks = match ranked.await {
-            Ok(marks) => marks,
-            Err(error) => return self.spurn(error).map(|()| None),
-        };
+        let starts = ranked.await.or_else(|error| self.spurn(error).map(|()| vec![Found::Gone]))?;
 
         let extents = self.extents.as_deref().unwrap_or_default();
         let directed = Directed { reader: self, extents, layout: &layout, is_reversed };
         let is_near =
             |passed: &Vec<u64>| skip <= passed.iter().sum::<u64>() + NEAR_MARKS * MARK_ROWS * passed.len() as u64;
-        let is_hit = match marks.and_then(|marks| directed.passed(source, &marks)).filter(is_near) {
+        let is_hit = match directed.passed(source, &starts).filter(is_near) {
             Some(passed) => merge.arrives(&passed, skip).await?,
             None => false,
         };
         hints.luck.note(is_hit);
         if is_hit {
+            self.loads.note_hit();
             hints.note_extents(extents);
             hints.guesses.note(&guess.bracket);
         }
@@ -137,56 +150,51 @@ impl Directed<'_, '_> {
         offset: u64,
     ) -> Result<Option<Guess>> {
         let recall = |((ask, sheet), extent): ((&Ask, Arc<Sheet>), &Extent)| {
-            let folded = ask.every_mark.iter().map(|places| extent.folded(places, self.is_reversed));
-            let marks = folded.flat_map(|folded| sheet.within(folded)).collect();
-            ((marks, None), sheet)
+            let marks = ask.every_mark.as_ref().map(|places| sheet.within(&extent.folded(places, self.is_reversed)));
+            ((marks.unwrap_or_default(), None), sheet)
         };
-        let (found, sheets): (_, Vec<_>) = asks.zip(self.extents).map(recall).unzip();
+        let (found, sheets): (Vec<_>, Vec<_>) = asks.zip(self.extents).map(recall).unzip();
         let mut shards: Vec<Marks> = self.ends().into_iter().map(Marks::ending_at).collect();
-        self.add(found, &mut shards);
+        self.add(&found, &mut shards);
         let bracket = match Bracket::near(source, &shards, offset).await {
             Ok(Some(bracket)) => bracket,
             // Old marks can be out of order with a filter's edges.
             Err(error) if error.kind() != ErrorKind::ShardsDiffer => return Err(error),
             Ok(None) | Err(_) => return Ok(None),
         };
-        let cached = |((low, extent), sheet): ((&Option<Mark>, &Extent), Arc<Sheet>)| {
-            let Some(low) = low else { return Some(None) };
-            let folded = self.folded(extent, low.spot.place);
-            let is_low = |mark: &Tallied| self.layout.iter().map(|at| &mark.key[*at]).eq(low.key.iter());
-            let mark = sheet.within(folded..=folded).find(is_low)?;
-            Some(Some((mark, sheet)))
-        };
-        let marks: Option<_> = bracket.low.iter().zip(self.extents).zip(sheets).map(cached).collect();
-        Ok(marks.map(|marks| Guess { bracket, marks }))
+        let mut marks = Vec::new();
+        for ((low, (recalled, _)), sheet) in bracket.low.iter().zip(found).zip(sheets) {
+            let is_low = |low: &Mark, mark: &Tallied| self.layout.iter().map(|at| &mark.key[*at]).eq(low.key.iter());
+            match low.as_ref().map(|low| recalled.into_iter().find(|mark| is_low(low, mark))) {
+                // It is one of a filter's edges.
+                Some(None) => return Ok(None),
+                mark => marks.push(mark.flatten().map(|mark| (mark, sheet))),
+            }
+        }
+        Ok(Some(Guess { bracket, marks }))
     }
 
-    /// The same marks in this snapshot, unless one has gone. The statements are queued at once.
-    fn rank(
-        &self,
-        marks: Vec<Option<(Tallied, Arc<Sheet>)>>,
-    ) -> impl Future<Output = Result<Option<Vec<Option<Tallied>>>>> + use<> {
-        let rank = |(own, cached): (&Indexed<'_>, Option<(Tallied, Arc<Sheet>)>)| {
-            let sent =
-                cached.map(|(mark, sheet)| (self.reader.send(own, self.reader.tally(own).rank(&mark)), mark, sheet));
+    /// The statements are queued at once.
+    fn rank(&self, marks: Vec<Option<Cached>>) -> impl Future<Output = Result<Vec<Found>>> + use<> {
+        let rank = |(own, cached): (&Indexed<'_>, Option<Cached>)| {
+            let sent = cached.map(|cached| (self.reader.send(own, self.reader.tally(own).rank(&cached.0)), cached));
             async {
-                let Some((found, mark, sheet)) = sent else { return Ok(Some(None)) };
-                let guessed = mark.folded + mark.changed;
-                let mark = mark.ranked(&found.await?);
-                Ok(mark.inspect(|mark| sheet.correct(mark.folded + mark.changed - guessed)).map(Some))
+                let Some((ranks, (mark, sheet))) = sent else { return Ok(Found::FirstRow) };
+                Ok(mark.ranked(&ranks.await?).inspect(|mark| sheet.correct(mark)).map_or(Found::Gone, Found::Mark))
             }
         };
-        let ranked = try_join_all(self.reader.indexed.iter().zip(marks).map(rank).collect::<Vec<_>>());
-        async { ranked.await.map(|marks| marks.into_iter().collect()) }
+        try_join_all(self.reader.indexed.iter().zip(marks).map(rank).collect::<Vec<_>>())
     }
 
-    /// By stream: the rows before these marks. Nothing if one may lie outside the span.
-    fn passed(&self, source: &Shards<'_>, marks: &[Option<Tallied>]) -> Option<Vec<u64>> {
+    /// By stream: the rows before its start. Nothing if a mark has gone, or may lie outside the span.
+    fn passed(&self, source: &Shards<'_>, starts: &[Found]) -> Option<Vec<u64>> {
         let mut passed = vec![0; self.reader.snapshot.sessions.len()];
-        for ((own, extent), mark) in self.reader.indexed.iter().zip(self.extents).zip(marks) {
-            if let Some(mark) = mark {
-                passed[source.session_index(own.session)] = extent.has(mark).then(|| self.spot(extent, mark).rank)?;
-            }
+        for ((own, extent), start) in self.reader.indexed.iter().zip(self.extents).zip(starts) {
+            passed[source.session_index(own.session)] = match start {
+                Found::FirstRow => 0,
+                Found::Mark(mark) if extent.has(mark) => self.spot(extent, mark).rank,
+                Found::Mark(_) | Found::Gone => return None,
+            };
         }
         Some(passed)
     }
