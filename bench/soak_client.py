@@ -38,6 +38,8 @@ ABANDONED = "abandoned"
 HTTP_ERRORS = {427: "shard unavailable", 429: "busy", 250: "timed out"}
 POSTGRES_ERRORS = {"40": "snapshot lost", "58": "shard unavailable", "57": "shard unavailable", "53": "busy"}
 MYSQL_ERRORS = {1429: "shard unavailable", 1226: "busy", 1969: "timed out", 3024: "timed out"}
+# MySQL has no number for the first. The second is a result whose first page came before its shard failed.
+ERRORS_BY_TEXT = {"snapshot ended with its connection": "snapshot lost", "The query failed: shard": "shard unavailable"}
 
 Cells = tuple[Any, ...]
 
@@ -89,6 +91,8 @@ class SoakClient(ABC):
             outcome, cause = UNEXPECTED, error
         else:
             return None
+        if outcome == UNEXPECTED:
+            outcome = next((named for text, named in ERRORS_BY_TEXT.items() if text in str(cause)), UNEXPECTED)
         if outcome in (WRONG, UNEXPECTED):
             self.complaints.append(f"{self._kind}: {cause!r}")
         return outcome
@@ -202,7 +206,9 @@ class SoakClient(ABC):
         params, within = self._scores(30)
         sql = GATHER_SQL.format(*self.marks)
         reply, worlds = self._ask("window function", lambda: self._http.sql(sql, params=params))
-        self._check(rows(reply), worlds, lambda world: [(row[1], rank) for rank, row in enumerate(within(world), 1)])
+        # MySQL's row numbers are unsigned, and so come as strings.
+        ranked = ((key, int(rank)) for key, rank in rows(reply))
+        self._check(ranked, worlds, lambda world: [(row[1], rank) for rank, row in enumerate(within(world), 1)])
 
     def _stored(self) -> None:
         """Every page of a result, and its export, must come from one and the same world."""
