@@ -28,6 +28,11 @@ const EVEN_MARKS: u64 = 3;
 /// With what a merge adds to it, this leaves about one page in a hundred to ask a shard again.
 const SHARE_MARGIN: u64 = 14;
 const MOST_GUESSES: usize = 128;
+/// A shard's last mark is within so many rows of its end.
+const EDGE_ROWS: u64 = 4 * MARK_ROWS;
+
+/// An offset, and each shard's place there.
+type Point = (u64, Vec<u64>);
 
 /// One shard's marks that have been fetched, in order.
 #[derive(Clone, Debug, Default)]
@@ -170,7 +175,7 @@ impl Bracket {
     }
 
     /// As points between which the offset lies.
-    fn ends(&self) -> [(u64, Vec<u64>); 2] {
+    fn ends(&self) -> [Point; 2] {
         [self.low_spots(), self.high.clone()]
             .map(|spots| (spots.iter().map(|spot| spot.rank).sum(), spots.iter().map(|spot| spot.place).collect()))
     }
@@ -189,7 +194,7 @@ impl Guesses {
             |(offset, places): (&u64, &Vec<u64>)| (places.len() == ends.len()).then(|| (*offset, places.clone()));
         let low = self.0.range(..=offset).next_back().and_then(point).unwrap_or(start);
         let high = self.0.range(offset.saturating_add(1)..).next().and_then(point).unwrap_or(end);
-        windows(&[low, high], offset)
+        windows(&in_turn([low, high], ends, offset), offset)
             .into_iter()
             .map(|window| Ask { every_mark: Some(window), some_marks: None })
             .collect()
@@ -204,8 +209,33 @@ impl Guesses {
     }
 }
 
+/// Narrows two points to the offset's stretch, if shards that hold ranges take turns between them: first those that
+/// run out, then those that are gone through whole, then those that begin.
+fn in_turn([mut low, high]: [Point; 2], ends: &[Spot], offset: u64) -> [Point; 2] {
+    let turn = |((from, to), end): ((&u64, &u64), &Spot)| match (*from > EDGE_ROWS, to + EDGE_ROWS >= end.place) {
+        (true, true) => Some(0),
+        (false, true) => Some(1),
+        (true, false) if from.abs_diff(*to) > EDGE_ROWS => None,
+        (_, false) => Some(2),
+    };
+    let Some(turns) = low.1.iter().zip(&high.1).zip(ends).map(turn).collect::<Option<Vec<_>>>() else {
+        return [low, high];
+    };
+    for last_turn in 0..2 {
+        let place =
+            |shard: usize| if turns[shard] <= last_turn { high.1[shard].max(low.1[shard]) } else { low.1[shard] };
+        let places: Vec<u64> = (0..turns.len()).map(place).collect();
+        let next = (low.0 + places.iter().sum::<u64>() - low.1.iter().sum::<u64>(), places);
+        if offset < next.0 {
+            return [low, next];
+        }
+        low = next;
+    }
+    [low, high]
+}
+
 /// Where each shard's share of the offset should lie, if the shards' rows are evenly mixed between two points.
-fn windows([(from, low), (to, high)]: &[(u64, Vec<u64>); 2], offset: u64) -> Vec<RangeInclusive<u64>> {
+fn windows([(from, low), (to, high)]: &[Point; 2], offset: u64) -> Vec<RangeInclusive<u64>> {
     let (gone, width) = (offset.saturating_sub(*from) as f64, to.saturating_sub(*from).max(1) as f64);
     let distance = gone.min(width - gone).max(0.0);
     let window = |(from, to): (&u64, &u64)| {

@@ -133,6 +133,16 @@ def test_shards_that_hold_ranges_or_lack_it(lab, engine):
         assert assert_exact(cluster, broker.client) == {"seek"}
 
 
+@pytest.mark.parametrize("engine", ["postgres"])
+def test_a_page_between_two_shards_ranges_is_found_at_the_first_guess(lab, engine):
+    cluster = events.load(lab.empty_cluster(engine, "in_turn"), 90_000, lambda key, _: key // 30_000)
+    positions(cluster, "create", "orders", "--order", "id")
+    sql = "SELECT * FROM orders ORDER BY id"
+    with events.serve(cluster, {**events.NO_FOLDING, "riffle.cache.marksMB": 0}) as broker:
+        plans = [assert_page(cluster, broker.client, sql, share) for share in (0.1, 0.5, 0.25, 0.4, 0.8, 0.6)]
+    assert [plan["roundTrips"] for plan in plans[2:]] == [2] * 4
+
+
 def test_rows_with_no_key_and_long_ties(lab, engine):
     cluster = lab.empty_cluster(engine, "keyless")
     cluster.run("CREATE TABLE visits (day integer, page integer)", "CREATE INDEX by_day ON visits (day)")
