@@ -19,7 +19,7 @@ use crate::row::{Batch, Cell, Value};
 use crate::shard::Session;
 use crate::sql::Statement;
 
-/// About 8,000 marks, which a shard sends in the time of twenty jumps.
+/// About 8,000 marks.
 const SHEET_ROWS: i64 = 1 << 19;
 /// Marks with longer keys are not kept.
 const MOST_SHEET_BYTES: usize = 4 << 20;
@@ -137,20 +137,16 @@ impl Directed<'_, '_> {
         self.cache().sheets.get(&(own.id(), folded / SHEET_ROWS))
     }
 
-    /// In its turn, and without the request waiting. If no sheet is missing, they were out of date.
+    /// In its turn, and without the request waiting.
     pub fn cache_marks_around(&self, bracket: &Bracket) {
         let (reader, MarkCache { sheets, loader }) = (self.reader, self.cache().clone());
         let Some(permit) = loader.try_acquire_owned().ok().filter(|_| reader.loads.is_due()) else { return };
-        let numbers = self.extents.iter().zip(bracket.low_spots());
-        let numbers = numbers.map(|(extent, spot)| self.folded(extent, spot.place) / SHEET_ROWS);
-        let (missing, held): (Vec<_>, Vec<_>) =
-            reader.indexed.iter().zip(numbers).partition(|(own, number)| !sheets.contains_key(&(own.id(), *number)));
         let load = |(own, number): (&Indexed<'_>, i64)| {
             let range = number * SHEET_ROWS - BLOCK_ROWS as i64..=(number + 1) * SHEET_ROWS + BLOCK_ROWS as i64;
             let statement = reader.whole_tally(own).marks_within().of(&range);
             ((own.id(), number), reader.snapshot.detach(own.session), statement)
         };
-        let loads: Vec<_> = if missing.is_empty() { held } else { missing }.into_iter().map(load).collect();
+        let loads: Vec<_> = self.sheets_to_load(bracket).into_iter().map(load).collect();
         tokio::spawn(async move {
             let _permit = permit;
             for (key, session, statement) in loads {
@@ -161,6 +157,26 @@ impl Directed<'_, '_> {
                 }
             }
         });
+    }
+
+    /// As many as there are shards, at most. If none that the bracket lies in is missing, those were out of date.
+    fn sheets_to_load(&self, bracket: &Bracket) -> Vec<(&Indexed<'_>, i64)> {
+        let (indexed, sheets) = (&self.reader.indexed, &self.cache().sheets);
+        let is_missing = |(own, number): &(&Indexed<'_>, i64)| !sheets.contains_key(&(own.id(), *number));
+        let numbers = self.extents.iter().zip(bracket.low_spots());
+        let numbers = numbers.map(|(extent, spot)| self.folded(extent, spot.place) / SHEET_ROWS);
+        let wanted: Vec<_> = indexed.iter().zip(numbers).collect();
+        if !wanted.iter().any(is_missing) {
+            return wanted;
+        }
+        // Among shards that hold ranges a jump needs only one new sheet, so others take up the rest of the turn.
+        let has_room = sheets.policy().max_capacity().is_some_and(|bytes| sheets.weighted_size() < bytes / 2);
+        let others = indexed.iter().zip(self.extents).zip(&wanted).filter(|_| has_room);
+        let others = others.flat_map(|((own, extent), (_, at))| {
+            let [first, last] = extent.places.map(|folded| folded / SHEET_ROWS);
+            (first..=last).filter(move |number| number != at).map(move |number| (own, number))
+        });
+        wanted.iter().copied().chain(others).filter(is_missing).take(indexed.len()).collect()
     }
 
     fn cache(&self) -> &MarkCache {
