@@ -1,5 +1,6 @@
 """Pages, totals and writes on shards that have a position index."""
 
+import random
 import statistics
 import time
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from itertools import islice
 from harness import Database, Postgres, Riffle, rows
 from harness.riffle import create_positions, run_positions
 
-from .measure import Rows, Trial, median_ms, progress
+from .measure import Rows, Trial, median_ms, medians_in_turn_ms, progress
 from .peers.pager import Case, Pager
 from .peers.riffle import after_writes, random_pages
 from .queries import PAGE_ROWS
@@ -21,6 +22,7 @@ ORDER = "created_at, id"
 WITH_INDEX = "Riffle, position index"
 FIRST_PAGE = "First page"
 COLD_STARTS = 5
+WARMING_JUMPS = 1000
 BULK_ROWS = 100_000
 
 
@@ -82,13 +84,18 @@ def measure(case: Case, row_count: int) -> dict[str, Figure]:
     create_positions(case.cluster.urls(), "orders", ORDER)
     with Riffle.serve(case.cluster.urls()) as broker, cold_page(case) as cold:
         _ask(broker, case.query.page_sql(0))
+        # Its range seeds its offsets, so these are not asked for again.
+        early_ms = median_ms(_pages(case, broker, 0, row_count - 2 * PAGE_ROWS), case.limits)
+        for offset in random.Random(0).choices(range(row_count), k=WARMING_JUMPS):
+            _ask(broker, case.query.page_sql(offset))
         trials = {
             FIRST_PAGE: _pages(case, broker, 0, 0),
             "Any page": _pages(case, broker, 0, row_count - PAGE_ROWS),
             "Total": after_writes(case, partial(_ask, broker, "SELECT count(*) FROM orders"), [[row_count]]),
         }
-        figures = {heading: Figure(median_ms(own, case.limits)) for heading, own in trials.items()}
-        figures["A new broker's first jump"] = Figure(cold(row_count // 2))
+        figures = {heading: Figure(ms) for heading, ms in medians_in_turn_ms(trials).items()}
+        figures["A new broker's early jumps"] = Figure(early_ms)
+        figures["Its very first"] = Figure(cold(row_count // 2))
     figures["Size"] = Figure(note=_size_share(case))
     with_index = statistics.median(_bulk_insert_s(shard) for _ in range(3))
     inserts, updates = relative_rates(case.cluster)

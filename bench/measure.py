@@ -3,7 +3,7 @@
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -39,14 +39,26 @@ class Limits:
 def median_ms(trials: Iterable[Trial], limits: Limits) -> float:
     """Runs trials until the budget is spent. The time taken to produce a trial, or to check it, is not counted."""
     samples: list[float] = []
-    for request, expected in islice(trials, MAX_SAMPLES):
-        start = time.perf_counter()
-        actual = request()
-        samples.append(time.perf_counter() - start)
-        _check(actual, expected)
+    for trial in islice(trials, MAX_SAMPLES):
+        samples.append(_seconds(trial))
         if sum(samples) >= limits.budget_s * (3 if len(samples) < MIN_SAMPLES else 1):
             break
     return statistics.median(samples) * 1000
+
+
+def medians_in_turn_ms(series: Mapping[str, Iterator[Trial]]) -> dict[str, float]:
+    """For quick requests that are to be compared: a slow spell of the machine then falls on all alike."""
+    rounds = [{name: _seconds(next(trials)) for name, trials in series.items()} for _ in range(MAX_SAMPLES)]
+    return {name: statistics.median(seconds[name] for seconds in rounds) * 1000 for name in series}
+
+
+def _seconds(trial: Trial) -> float:
+    request, expected = trial
+    start = time.perf_counter()
+    actual = request()
+    elapsed = time.perf_counter() - start
+    _check(actual, expected)
+    return elapsed
 
 
 def _check(actual: Rows, expected: Rows) -> None:
