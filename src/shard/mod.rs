@@ -18,7 +18,7 @@ mod session;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub(crate) use address::setting_for_argument;
@@ -102,12 +102,16 @@ pub(crate) struct Stamp {
     pub version: Option<String>,
     /// Changes when the definition of a watched name does.
     pub fingerprint: Option<String>,
+    /// Nothing has been sent yet. The first statement brings the fingerprint, most often before its rows.
+    late_fingerprint: Option<Arc<OnceLock<String>>>,
     /// The quickest that the connection has been, on the engines where that changes how fences are found.
     pub round_trip: Option<Duration>,
     /// The server's own id for the process or thread that holds the snapshot.
     pub backend: Option<u64>,
     /// A statement that is run again is not planned again.
     pub keeps_plans: bool,
+    /// A statement may have a [`crate::sql::Lasting`] value.
+    pub keeps_lasting_values: bool,
     /// How far a replica had got through its primary's writes.
     replayed: Option<Position>,
 }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use crate::Result;
 use crate::error::fail;
 use crate::row::Batch;
-use crate::sql::{Dialect, IndexDefinition, IndexName, POSITIONS_FORMAT, Statement, Table};
+use crate::sql::{Dialect, IndexDefinition, IndexName, Lasting, POSITIONS_FORMAT, Statement, Table};
 
 /// The suffixes of an index's tables. The state table is made first and dropped last, so that it leads to any remains.
 pub(super) const TABLES: [&str; 4] = ["", "_blocks", "_marks", "_changes"];
@@ -61,6 +61,11 @@ pub(crate) trait PositionSql: Sync {
 
     /// An expression for the seal as it is now.
     fn seal(&self, name: &IndexName) -> String;
+
+    /// The seal, for this column, where a connection can remember it.
+    fn lasting_seal(&self, _: &IndexName, _: &IndexDefinition, _column: usize) -> Option<Lasting> {
+        None
+    }
 
     /// Nothing where only the seal's own routine can read those facts.
     fn witness(&self, _: &IndexName, _: &IndexDefinition) -> Option<WitnessSql> {

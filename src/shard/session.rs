@@ -64,6 +64,12 @@ impl State {
     fn blame(&self, error: Error) -> Error {
         error.at(format_args!("shard {}", self.shard))
     }
+
+    /// For an error that came before the snapshot was known to have begun.
+    fn unreached(&self, error: Error) -> Error {
+        let server = (error.sqlstate() != ENDED_BY_ADMINISTRATOR).then(|| self.shard.clone());
+        self.blame(error).with_unreachable_server(server)
+    }
 }
 
 /// Where a statement's rows go.
@@ -106,11 +112,7 @@ impl Session {
             (permit.pool.site.lifetime.closing.child_token(), permit.pool.site.lifetime.sessions.clone());
         let task = sessions.spawn(serve(permit, opening, stamped, queue, closed.clone(), state.clone()));
         let blamed = state.clone();
-        let unreached = move |error: Error| {
-            let server = (error.sqlstate() != ENDED_BY_ADMINISTRATOR).then(|| blamed.shard.clone());
-            blamed.blame(error).with_unreachable_server(server)
-        };
-        let stamp = async move { stamp.await.map_err(|_| crashed())?.await.map_err(unreached) };
+        let stamp = async move { stamp.await.map_err(|_| crashed())?.await.map_err(|error| blamed.unreached(error)) };
         Self { jobs, stamp: stamp.boxed().shared(), state, closer: closed.drop_guard(), task }
     }
 
@@ -121,7 +123,11 @@ impl Session {
     }
 
     pub async fn stamp(&self) -> Result<Stamp> {
-        self.stamp.clone().await
+        let mut stamp = self.stamp.clone().await?;
+        if let Some(late) = &stamp.late_fingerprint {
+            stamp.fingerprint = late.get().cloned();
+        }
+        Ok(stamp)
     }
 
     /// Counts a trip whose statements were all fetched ahead.
@@ -262,7 +268,10 @@ impl Session {
             match replied.await.unwrap_or_else(|_| Err(state.lost.borrow().clone().unwrap_or_else(crashed))) {
                 Ok(value) => Ok(value),
                 // If the snapshot never began, that is the cause.
-                Err(error) => Err(stamp.await.err().unwrap_or_else(|| state.blame(error))),
+                Err(error) => Err(match stamp.await?.late_fingerprint {
+                    Some(late) if late.get().is_none() => state.unreached(error),
+                    _ => state.blame(error),
+                }),
             }
         }
     }

@@ -18,6 +18,8 @@ pub(crate) use positions::{IndexDefinition, IndexKey, IndexName, POSITIONS_FORMA
 
 pub(crate) use wire::{Definition, Nesting, Wire};
 
+use std::sync::Arc;
+
 use crate::row::{Column, Compare, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -90,6 +92,21 @@ pub(crate) struct Statement {
     pub is_as_written: bool,
     /// Its columns are wanted as they are when it runs. On MySQL, a parameter has no type until then.
     pub reports_columns: bool,
+    /// It is one SELECT, which would give the same rows with another column put first.
+    pub takes_column: bool,
+    /// Only for a statement that is fetched ahead, where the stamp says that such values are kept.
+    pub lasting: Option<Arc<Lasting>>,
+}
+
+/// A text that is dear to work out, and that the connection may remember for as long as it cannot have changed.
+#[derive(Debug)]
+pub(crate) struct Lasting {
+    /// The column that it goes into, for which the statement selects NULL.
+    pub column: usize,
+    pub expression: String,
+    /// While this is true, it changes only by DDL on the `tables`.
+    pub condition: &'static str,
+    pub tables: Vec<Name>,
 }
 
 /// Whether PostgreSQL may keep a statement's plan for the next time, and MySQL one that is fetched ahead.

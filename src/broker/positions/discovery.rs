@@ -51,6 +51,8 @@ pub(super) struct Usable {
     pub rows: u64,
     /// Nothing where a witness would be planned each time, which takes longer than the seal.
     pub witness: Option<Arc<Witness>>,
+    /// The server's connections can remember its seal.
+    pub has_lasting_seal: bool,
 }
 
 /// The last look at one server, for the tables of one query.
@@ -122,7 +124,8 @@ impl Discoveries {
         let listed = list(inputs.dialect(), session).await?;
         let stems: HashSet<String> = tables().into_iter().map(|table| table_stem(inputs.dialect(), table)).collect();
         let listed: Vec<&Listed> = listed.iter().filter(|listed| stems.contains(listed.name.table_stem())).collect();
-        let has_witnesses = listed.len() <= MOST_WITNESSES && session.stamp().await?.keeps_plans;
+        let (stamp, are_few) = (session.stamp().await?, listed.len() <= MOST_WITNESSES);
+        let (has_witnesses, has_lasting_seal) = (are_few && stamp.keeps_plans, are_few && stamp.keeps_lasting_values);
         let mut found: Vec<Arc<Usable>> = Vec::new();
         for (listed, state) in listed.iter().zip(states(inputs.dialect(), session, &listed).await?) {
             let Some(State { definition: Some(definition), rows: Some(rows), .. }) = state else { continue };
@@ -136,7 +139,7 @@ impl Discoveries {
             let id = earlier.map_or_else(|| NEXT_ID.fetch_add(1, Relaxed), |earlier| earlier.id);
             let witness =
                 has_witnesses.then(|| earlier.and_then(|earlier| earlier.witness.clone()).unwrap_or_default());
-            found.push(Arc::new(Usable { id, listed: (*listed).clone(), index, rows, witness }));
+            found.push(Arc::new(Usable { id, listed: (*listed).clone(), index, rows, witness, has_lasting_seal }));
         }
         let found: Arc<[_]> = found.into();
         let lifetime = match found.len() == listed.len() && position_sql(inputs.dialect())?.shows_in_fingerprint() {

@@ -78,15 +78,18 @@ impl Index {
         let table = self.name.beside(inputs.dialect(), &self.definition.table);
         let seal = match check {
             SealCheck::Seal | SealCheck::SealAndWitness => sql.seal(&self.name),
-            SealCheck::Witness => "NULL".to_owned(),
+            SealCheck::Witness | SealCheck::Lasting => "NULL".to_owned(),
             SealCheck::Elsewhere => "seal".to_owned(),
         };
         let witness = match check {
-            SealCheck::Seal | SealCheck::Elsewhere => None,
+            SealCheck::Seal | SealCheck::Lasting | SealCheck::Elsewhere => None,
             SealCheck::SealAndWitness => sql.witness(&self.name, &self.definition).map(|witness| witness.sworn),
             SealCheck::Witness => sql.witness(&self.name, &self.definition).map(|witness| witness.current),
         };
-        self.tally(inputs, None).status([&seal, witness.as_deref().unwrap_or("NULL")], &sql.sees_every_row(&table))
+        let status =
+            self.tally(inputs, None).status([&seal, witness.as_deref().unwrap_or("NULL")], &sql.sees_every_row(&table));
+        let lasting = (check == SealCheck::Lasting).then(|| sql.lasting_seal(&self.name, &self.definition, 1));
+        Statement { lasting: lasting.flatten().map(Into::into), ..status }
     }
 }
 

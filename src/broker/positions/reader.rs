@@ -216,6 +216,7 @@ impl<'a> Reader<'a> {
             }
             // No plan is kept in a transaction's snapshot.
             Some(witness) if self.snapshot.route.snapshots.is_none() => witness.next_check(),
+            _ if own.usable.has_lasting_seal => SealCheck::Lasting,
             _ => SealCheck::Seal,
         }
     }

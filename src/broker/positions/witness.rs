@@ -10,6 +10,8 @@ pub(super) enum SealCheck {
     Seal,
     SealAndWitness,
     Witness,
+    /// The connection remembers the seal, and works it out only if a table has changed.
+    Lasting,
     /// The caller will compare the stored seal with another server's.
     Elsewhere,
 }

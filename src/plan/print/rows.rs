@@ -214,7 +214,9 @@ impl<'a> Reading<'a> {
             ),
             None => select(limit),
         });
-        Statement { is_reusable: statement.text.matches("SELECT").count() == 1, plan, ..statement }
+        let is_reusable = statement.text.matches("SELECT").count() == 1;
+        let takes_column = is_reusable && limit.is_some() && self.ordered.grouping.is_empty();
+        Statement { is_reusable, takes_column, plan, ..statement }
     }
 
     /// A short read of keys, whose plan shows whether an index gives their order.

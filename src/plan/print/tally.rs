@@ -171,7 +171,7 @@ impl<'a> Tally<'a> {
             self.whole(sql!("sum(riffle_delta)")),
             self.part("_changes")
         ));
-        Statement { plan: Plan::KeptWithTables, ..statement }
+        Statement { plan: Plan::KeptWithTables, takes_column: true, ..statement }
     }
 
     /// The first and the last block that end within the span.

@@ -277,8 +277,7 @@ pub(super) async fn unqualified_table(link: &mut Link, statement: &Statement) ->
 
 /// Statements that show the tables' definitions, each after a semicolon.
 pub(super) fn definitions(names: &Names) -> String {
-    let own = names.tables.iter().filter(|name| name.schema.is_none()).chain(&names.members);
-    let shown = own.map(|name| format!("; SHOW CREATE TABLE {}", Dialect::MySql.quote_name(name)));
+    let shown = defined(names).map(|name| format!("; SHOW CREATE TABLE {}", Dialect::MySql.quote_name(name)));
     shown
         .chain(super::members::queries(&names.search).into_iter().flatten().map(|query| format!("; {query}")))
         .collect()
@@ -286,6 +285,15 @@ pub(super) fn definitions(names: &Names) -> String {
 
 pub(super) fn fingerprint(results: &[Batch]) -> String {
     digest(results.iter().flat_map(Batch::rows).map(|row| format!("{} {}\n", row.string(0), row.string(1))))
+}
+
+pub(super) async fn read_fingerprint(link: &mut Link, names: &Names) -> Result<String> {
+    Ok(fingerprint(&link.script(format!("DO 0{}", definitions(names))).await?))
+}
+
+/// The tables whose definitions are in a fingerprint.
+pub(super) fn defined(names: &Names) -> impl Iterator<Item = &Name> {
+    names.tables.iter().filter(|name| name.schema.is_none()).chain(&names.members)
 }
 
 /// Of definitions, without what an insert changes in them.

@@ -1,13 +1,13 @@
 //! Connects to MySQL or MariaDB, and gives the session the settings that Riffle's statements rely on.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use mysql_async::{ClientIdentity, Conn, DriverError, Opts, OptsBuilder, SslOpts};
 
 use super::modes::Modes;
-use super::{Link, failure};
+use super::{KEPT_STATEMENTS, Link, failure};
 use crate::error::fail;
 use crate::row::Batch;
 use crate::settings::keys;
@@ -103,7 +103,8 @@ impl MySql {
             ssl.with_disable_built_in_roots(!roots.is_empty()).with_root_certs(roots).with_client_identity(identity)
         });
         // The socket that a server names may, from here, be another server's.
-        let builder = OptsBuilder::from_opts(opts.clone()).prefer_socket(false).stmt_cache_size(32).ssl_opts(ssl);
+        let builder =
+            OptsBuilder::from_opts(opts.clone()).prefer_socket(false).stmt_cache_size(KEPT_STATEMENTS).ssl_opts(ssl);
         // The server's own limit is on what it reads, and on each value. A row that it sends may be longer.
         let opts = builder.max_allowed_packet(opts.max_allowed_packet().or(Some(MOST_PACKET_BYTES))).into();
         Ok(Self { opts, may_skip_tls })
@@ -200,6 +201,10 @@ impl MySql {
             keeps_snapshot: false,
             filled: Default::default(),
             quickest_script: Duration::MAX,
+            last_script: Instant::now(),
+            snapshots: 0,
+            deferred: None,
+            tripwires: Default::default(),
         };
         let found = link.script(SESSION.to_owned()).await?.pop().unwrap_or_default();
         let Some(row) = found.rows().next() else { fail!(Unavailable, "it did not give its version") };

@@ -4,9 +4,11 @@ mod catalog;
 mod connect;
 mod members;
 mod modes;
+mod opening;
 mod position;
 mod positions;
 mod stage;
+mod tripwire;
 mod types;
 mod variables;
 
@@ -23,6 +25,8 @@ use mysql_async::{Conn, Opts, Params, Row, Value};
 pub(super) use positions::Positions;
 
 use self::modes::Modes;
+use self::opening::Deferred;
+use self::tripwire::{Tripwires, Wired};
 use self::variables::Variables;
 use super::{
     Connection, ENDED_BY_ADMINISTRATOR, Greeting, LOCK_NOT_AVAILABLE, Opening, Outlet, Position, SNAPSHOT_LOST, Stamp,
@@ -32,6 +36,9 @@ use crate::sql::{
     Access, Bound, Catalog, Description, Dialect, Listing, Name, Names, Plan, Search, Stage, Statement, Type,
 };
 use crate::{Error, ErrorKind, Result};
+
+/// How many statements a connection keeps prepared.
+const KEPT_STATEMENTS: usize = 32;
 
 struct Link {
     conn: Conn,
@@ -51,6 +58,11 @@ struct Link {
     /// The session's temporary tables that have been given rows.
     filled: HashSet<String>,
     quickest_script: Duration,
+    last_script: Instant,
+    /// How many it has begun.
+    snapshots: u64,
+    deferred: Option<Deferred>,
+    tripwires: Tripwires,
 }
 
 impl Link {
@@ -59,7 +71,6 @@ impl Link {
     }
 
     async fn query_kept(&mut self, statement: &Statement) -> Result<Batch> {
-        self.modes.check(statement)?;
         let rows = self.conn.exec(format!("{}{}", self.tag, statement.text), params(statement)).await;
         Ok(batch_of(&rows.map_err(failure)?))
     }
@@ -77,17 +88,28 @@ impl Link {
         self.conn.close(prepared).await.and(outcome).map_err(failure)
     }
 
-    async fn stream(&mut self, prepared: &mysql_async::Statement, statement: &Statement, outlet: Outlet) -> Result<()> {
+    async fn stream(
+        &mut self,
+        prepared: &mysql_async::Statement,
+        statement: &Statement,
+        mut wired: Option<Wired>,
+        outlet: Outlet,
+    ) -> Result<()> {
         let mut rows = self.conn.exec_iter(prepared, params(statement)).await.map_err(failure)?;
+        let first_column = usize::from(wired.is_some());
         if statement.reports_columns {
-            outlet.report(rows.columns_ref().iter().map(types::of_column).collect());
+            outlet.report(rows.columns_ref().iter().skip(first_column).map(types::of_column).collect());
         }
         let (mut batch, mut wanted) = (Batch::default(), true);
         while let Some(row) = rows.next().await.map_err(failure)? {
             if wanted {
-                types::push_row(&row, &mut batch);
+                wired.iter_mut().for_each(|wired| wired.inspect(&row));
+                types::push_row(&row, first_column, &mut batch);
                 wanted = !batch.is_full() || outlet.send(&mut batch).await;
             }
+        }
+        if let Some(wired) = wired {
+            wired.finish(self).await?;
         }
         if !batch.is_empty() {
             outlet.send(&mut batch).await;
@@ -95,40 +117,25 @@ impl Link {
         Ok(())
     }
 
-    /// The client's variables, with the modes that are to hold. Only a client's own ask for groups to be checked.
-    fn client_variables(&mut self, opening: &Opening) -> Vec<(String, String)> {
-        let (modes, mut variables): (Vec<_>, Vec<_>) =
-            opening.settings.iter().cloned().partition(|(name, _)| name == "sql_mode");
-        self.modes = match modes.last() {
-            Some((_, own)) => Modes::of(own, opening.converts_dates),
-            None => Modes { checks_groups: false, ..Modes::of(&self.servers_modes, opening.converts_dates) },
-        };
-        if !modes.is_empty() || self.modes.rejects_zero_dates {
-            variables.push(("sql_mode".to_owned(), self.modes.list.clone()));
-        }
-        variables
-    }
-
     async fn set_modes(&mut self, list: String) -> Result<()> {
         self.script(format!("SET sql_mode = {}", Value::from(list).as_sql(false))).await.map(drop)
     }
 
-    /// The time is in whole seconds, so that most sessions have the same.
-    fn limits(&self, opening: &Opening) -> String {
-        let ours = Duration::from_secs(opening.timeout.as_secs().min(1_000_000) + 3);
-        let (limit, lock_wait) =
-            (self.own_timeout.map_or(ours, |own| own.min(ours)), opening.lock_wait.map_or("DEFAULT", |_| "1"));
-        match self.is_mariadb {
-            true => format!("max_statement_time = {}, lock_wait_timeout = {lock_wait}", limit.as_secs_f64()),
-            false => format!("max_execution_time = {}, lock_wait_timeout = {lock_wait}", limit.as_millis()),
-        }
+    async fn enter_schema(&mut self, schema: &str) -> Result<()> {
+        self.script(format!("USE {}", Dialect::MySql.quote(schema))).await.map(drop)
+    }
+
+    /// MariaDB, and MySQL before this, give a variable its type each time that a statement is run. A kept snapshot may be
+    /// older than any statement.
+    fn has_tripwires(&self) -> bool {
+        !self.is_mariadb && self.conn.server_version() >= (8, 0, 22) && !self.keeps_snapshot
     }
 
     /// Runs Riffle's own statements in one trip, and gives each one's rows.
     async fn script(&mut self, text: String) -> Result<Vec<Batch>> {
         let started = Instant::now();
         let mut results = self.conn.query_iter(text).await.map_err(failure)?;
-        self.quickest_script = self.quickest_script.min(started.elapsed());
+        (self.quickest_script, self.last_script) = (self.quickest_script.min(started.elapsed()), started);
         let mut batches = Vec::new();
         while !results.is_empty() {
             batches.push(batch_of(&results.collect::<Row>().await.map_err(failure)?));
@@ -141,38 +148,7 @@ impl Link {
 #[async_trait]
 impl Connection for Link {
     async fn begin(&mut self, opening: &Opening) -> Result<BoxFuture<'static, Result<Stamp>>> {
-        // Temporary tables go into the current database.
-        if let Some(home) = &opening.home {
-            self.enter(home).await?;
-        }
-        let (client, limits) = (self.client_variables(opening), self.limits(opening));
-        let mut text = self.variables.change_to(client, limits);
-        self.tag = format!("{}{}", opening.tag.shared, self.variables.comments()).into();
-        if !text.is_empty() && !opening.stages.is_empty() {
-            self.script(std::mem::take(&mut text) + "DO 0").await?;
-        }
-        for stage in &opening.stages {
-            stage::create(self, stage).await?;
-        }
-        if opening.freeze_clock {
-            text += "SET timestamp = @@timestamp; ";
-            self.undo += "; SET timestamp = DEFAULT";
-        }
-        text.extend(opening.is_on_replica.then(|| format!("{}; ", position::query(self, true))));
-        text += if self.keeps_snapshot { "DO 0" } else { "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY" };
-        text.extend(opening.watched.as_deref().map(catalog::definitions));
-        let mut results = self.script(text).await?;
-        let replayed = opening.is_on_replica.then(|| position::take(self, &mut results, true));
-        // Nothing that these servers report proves that a shard is unchanged.
-        let stamp = Stamp {
-            version: None,
-            fingerprint: opening.watched.as_ref().map(|_| catalog::fingerprint(&results)),
-            round_trip: Some(self.quickest_script),
-            backend: Some(self.conn.id().into()),
-            keeps_plans: false,
-            replayed,
-        };
-        Ok(std::future::ready(Ok(stamp)).boxed())
+        Ok(std::future::ready(Ok(self.open(opening).await?)).boxed())
     }
 
     /// A read-only transaction could make no temporary tables. This one is never committed, and every statement has been
@@ -192,17 +168,28 @@ impl Connection for Link {
 
     async fn run(&mut self, statement: Statement, outlet: Outlet) -> Result<()> {
         self.modes.check(&statement)?;
+        if let Some(wired) = Wired::prepare(self, &statement).await? {
+            return self.stream(&wired.prepared.clone(), &statement, Some(wired), outlet).await;
+        }
+        self.open_now().await?;
         let prepared = self.conn.prep(format!("{}{}", self.tag, statement.text)).await.map_err(failure)?;
-        let outcome = self.stream(&prepared, &statement, outlet).await;
+        let outcome = self.stream(&prepared, &statement, None, outlet).await;
         if statement.is_reusable { outcome } else { outcome.and(self.conn.close(prepared).await.map_err(failure)) }
     }
 
     async fn start_query(&mut self, statement: Statement) -> Result<BoxFuture<'static, Result<Batch>>> {
-        let rows = match statement.plan {
-            // Preparing the call of a seal takes MySQL half as long as running it.
+        self.modes.check(&statement)?;
+        if let Some(wired) = Wired::prepare(self, &statement).await? {
+            return Ok(std::future::ready(Ok(wired.query(self, &statement).await?)).boxed());
+        }
+        self.open_now().await?;
+        let mut rows = match statement.plan {
             Plan::KeptWithTables if !self.is_mariadb => self.query_kept(&statement).await?,
             _ => self.query(&statement).await?,
         };
+        if let Some(lasting) = &statement.lasting {
+            rows = tripwire::filled(&rows, lasting, tripwire::work_out(self, lasting).await?.as_deref());
+        }
         Ok(std::future::ready(Ok(rows)).boxed())
     }
 
@@ -241,7 +228,7 @@ impl Connection for Link {
     }
 
     async fn fingerprint(&mut self, names: &Names) -> Result<String> {
-        Ok(catalog::fingerprint(&self.script(format!("DO 0{}", catalog::definitions(names))).await?))
+        catalog::read_fingerprint(self, names).await
     }
 
     async fn tables_read(&mut self, statement: &Statement, _: &[Name]) -> Result<Vec<Name>> {
@@ -249,7 +236,7 @@ impl Connection for Link {
     }
 
     async fn enter(&mut self, schema: &str) -> Result<()> {
-        self.script(format!("USE {}", Dialect::MySql.quote(schema))).await.map(drop)
+        self.enter_schema(schema).await
     }
 
     async fn list(&mut self, search: &Search) -> Result<Listing> {
@@ -275,6 +262,7 @@ impl Connection for Link {
     /// Only temporary tables were written, and committing them is quicker than rolling them back.
     async fn end(&mut self) -> Result<()> {
         self.filled.clear();
+        self.deferred = None;
         let undo = std::mem::take(&mut self.undo);
         self.script(format!("{}{undo}", if self.keeps_snapshot { "DO 0" } else { "COMMIT" })).await.map(drop)
     }
@@ -296,7 +284,7 @@ impl Connection for Link {
 
 fn batch_of(rows: &[Row]) -> Batch {
     let mut batch = Batch::default();
-    rows.iter().for_each(|row| types::push_row(row, &mut batch));
+    rows.iter().for_each(|row| types::push_row(row, 0, &mut batch));
     batch
 }
 

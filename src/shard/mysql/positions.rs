@@ -7,7 +7,7 @@ use super::{Link, failure};
 use crate::Result;
 use crate::row::Batch;
 use crate::shard::positions::{Blueprint, PositionSql, TABLES, Writer, state_table};
-use crate::sql::{Dialect, IndexName, Statement, TableColumn};
+use crate::sql::{Dialect, IndexDefinition, IndexName, Lasting, Name, Statement, TableColumn};
 
 const DIALECT: Dialect = Dialect::MySql;
 const EVENTS: [&str; 3] = ["insert", "delete", "update"];
@@ -88,6 +88,16 @@ impl PositionSql for Positions {
 
     fn seal(&self, name: &IndexName) -> String {
         format!("{}()", name.part(DIALECT, "_seal"))
+    }
+
+    fn lasting_seal(&self, name: &IndexName, definition: &IndexDefinition, column: usize) -> Option<Lasting> {
+        let tables = TABLES.iter().map(|suffix| format!("{}{suffix}", name.stem)).chain([definition.table.clone()]);
+        Some(Lasting {
+            column,
+            expression: self.seal(name),
+            condition: "NOT (@@log_bin AND @@global.binlog_format = 'STATEMENT')",
+            tables: tables.map(|table| Name { schema: Some(name.schema.clone()), name: table }).collect(),
+        })
     }
 
     /// A scan would wait for the rows that writers have not committed, and MariaDB scans for an IN list of most rows.

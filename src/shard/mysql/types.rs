@@ -125,8 +125,8 @@ pub(super) async fn describe_values(link: &mut Link, shape: &Statement) -> Resul
     Ok(types)
 }
 
-pub(super) fn push_row(row: &Row, batch: &mut Batch) {
-    for (index, column) in row.columns_ref().iter().enumerate() {
+pub(super) fn push_row(row: &Row, first_column: usize, batch: &mut Batch) {
+    for (index, column) in row.columns_ref().iter().enumerate().skip(first_column) {
         let wire = column.column_type();
         let is_wide = wire == Wire::MYSQL_TYPE_LONGLONG && column.flags().contains(ColumnFlags::UNSIGNED_FLAG);
         match row.as_ref(index).unwrap_or(&Value::NULL) {

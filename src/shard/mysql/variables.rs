@@ -10,6 +10,7 @@ pub(super) struct Variables {
     undo: String,
     /// The assignments of Riffle's time limits.
     limits: String,
+    begins_implicitly: bool,
 }
 
 impl Variables {
@@ -38,6 +39,15 @@ impl Variables {
             self.limits = limits;
         }
         text
+    }
+
+    /// Gives what is needed for any read to begin a read-only transaction, or for none to.
+    pub fn begin_implicitly(&mut self, is_wanted: bool) -> &'static str {
+        match (std::mem::replace(&mut self.begins_implicitly, is_wanted), is_wanted) {
+            (false, true) => "SET autocommit = 0, transaction_read_only = 1; ",
+            (true, false) => "SET autocommit = 1, transaction_read_only = 0; ",
+            _ => "",
+        }
     }
 
     /// The driver keeps statements prepared by their text, and each keeps the mode and collation that it had.

@@ -117,10 +117,10 @@ pub(super) fn stamp(
     Ok(Stamp {
         version: (cell(0) == Some("f")).then(|| format!("{transactions} {}", cell(2).unwrap_or_default())),
         fingerprint: cell(3).map(str::to_owned),
-        round_trip: None,
         backend,
         keeps_plans: own_backend.is_some(),
         replayed: replayed.map(|bytes| Position { progress: progress(bytes), ..Position::default() }),
+        ..Stamp::default()
     })
 }
 
