@@ -129,6 +129,10 @@ DETECTED = [
     ("postgres", PARTITIONED["postgres"], ["ALTER TABLE orders DETACH PARTITION low"]),
     ("postgres", PARTITIONED["postgres"], ["ALTER TABLE low DISABLE TRIGGER USER", HIDE]),
     ("mysql", [events.TABLE], ["TRUNCATE orders", FILL]),
+    ("mysql", [events.TABLE], ["DROP TRIGGER riffle_stem_delete", HIDE]),
+    ("mysql", [events.TABLE], [HIDE, "TRUNCATE riffle_stem_changes"]),
+    ("mysql", [events.TABLE], ["TRUNCATE riffle_stem_marks"]),
+    ("mysql", PARTITIONED["mysql"], ["ALTER TABLE orders TRUNCATE PARTITION low"]),
     (
         "mysql",
         [events.TABLE],
@@ -184,6 +188,9 @@ SINCE_PRINTED = [
     ("sqlite", [UNIQUE[1]]),
 ]
 NUMBERS = itertools.count()
+ONE_CONNECTION = {**events.NO_FOLDING, "riffle.pool.size": 1}
+# After so many requests, a seal is worked out again only if something shows that it may have changed.
+UNTIL_REMEMBERED = 3
 
 
 def one_shard(lab, engine, definition):
@@ -193,11 +200,18 @@ def one_shard(lab, engine, definition):
     return database, SimpleNamespace(urls=[database.url])
 
 
+def stem(database):
+    """What the names of a MySQL index's parts begin with."""
+    return database.value(r"SHOW TABLES LIKE 'riffle%\_marks'").removesuffix("_marks")
+
+
 def assert_right(database, client):
     """Gives the strategy."""
     page = client.page(BY_SEEN, offset=2100, numRows=5)
     assert rows(page) == [list(row) for row in database.run(f"{BY_SEEN} LIMIT 5 OFFSET 2100")]
     assert [(client.page(BY_SEEN, numRows=1, withTotal=True)["totalRows"],)] == database.run(COUNT)
+    late = "FROM orders WHERE seen > 50"
+    assert [(client.page(f"SELECT id {late}", withTotal=True)["totalRows"],)] == database.run(f"SELECT count(*) {late}")
     return page["plan"]["strategy"]
 
 
@@ -208,11 +222,13 @@ def assert_right(database, client):
 def test_pages_stay_right(lab, engine, definition, writes, state):
     database, shard = one_shard(lab, engine, definition)
     positions(shard, "create", "orders", "--order", "seen")
-    with events.serve(shard) as broker:
-        assert_right(database, broker.client)
+    with events.serve(shard, ONE_CONNECTION) as broker:
+        for _ in range(UNTIL_REMEMBERED):
+            assert_right(database, broker.client)
         for statement in writes:
-            database.run(statement)
-        assert (assert_right(database, broker.client) == "positions") <= (state == "trusted")
+            database.run(statement.replace("riffle_stem", stem(database)) if "riffle_stem" in statement else statement)
+        for _ in range(UNTIL_REMEMBERED):
+            assert (assert_right(database, broker.client) == "positions") <= (state == "trusted")
     assert states(shard) == [state]
     positions(shard, "verify", status=int(state == "untrusted"))
     if CASCADE not in writes and "INHERITS" not in writes[0]:
@@ -229,6 +245,21 @@ def test_the_seal_is_worked_out_again_only_when_its_facts_change(lab, engine):
         database.run(f"CREATE OR REPLACE FUNCTION {seal}() RETURNS text LANGUAGE sql RETURN 'broken'")
         assert assert_right(database, broker.client) == "positions"
         database.run(ON_CHANGES.format("ALTER TABLE %I ALTER seen SET STATISTICS 5"))
+        assert assert_right(database, broker.client) != "positions"
+
+
+@pytest.mark.parametrize("engine", ["mysql"])
+def test_mysql_works_out_the_seal_again_only_after_ddl_and_mariadb_always(lab, engine):
+    database, shard = one_shard(lab, engine, [events.TABLE])
+    positions(shard, "create", "orders", "--order", "seen")
+    with events.serve(shard, ONE_CONNECTION) as broker:
+        for _ in range(UNTIL_REMEMBERED):
+            assert assert_right(database, broker.client) == "positions"
+        database.run(f"DROP FUNCTION {stem(database)}_seal")
+        database.run(f"CREATE FUNCTION {stem(database)}_seal() RETURNS text NO SQL RETURN 'broken'")
+        is_remembered = assert_right(database, broker.client) == "positions"
+        assert is_remembered == ("MariaDB" not in database.value("SELECT VERSION()"))
+        database.run(f"ALTER TABLE {stem(database)}_blocks COMMENT 'touched'")
         assert assert_right(database, broker.client) != "positions"
 
 

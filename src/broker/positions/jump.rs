@@ -63,9 +63,8 @@ impl Reader<'_> {
                 directed.send(&hints.guesses.asks(&directed.ends(), aim(self)))
             });
             let extents = measured.await?;
-            early = match OptionFuture::from(guessed).await.filter(|_| extents.iter().all(Option::is_some)).transpose()
-            {
-                Ok(early) => early,
+            early = match OptionFuture::from(guessed).await.transpose() {
+                Ok(early) => early.filter(|_| extents.iter().all(Option::is_some)),
                 Err(error) => return self.spurn(error).map(|()| None),
             };
             self.keep_trusted(extents);

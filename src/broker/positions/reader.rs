@@ -258,7 +258,9 @@ impl<'a> Reader<'a> {
         let status = self.send(own, status);
         let edges = self.span.is_filtered().then(|| self.send(own, self.tally(own).edges()));
         async move {
-            let Some(status) = Status::read(&status.await?) else { return Ok(None) };
+            // Even if its rows are not wanted, a statement that has failed has ended PostgreSQL's snapshot.
+            let (status, edges) = (status.await?, OptionFuture::from(edges).await.transpose()?);
+            let Some(status) = Status::read(&status) else { return Ok(None) };
             let Some(status @ Status { is_sealed: true, sees_every_row: true, folded: Some(folded), .. }) =
                 self.finish_check(own, check, status).await?
             else {
@@ -271,8 +273,8 @@ impl<'a> Reader<'a> {
                 pending: status.pending,
                 edges: None,
             };
-            match OptionFuture::from(edges).await {
-                Some(edges) => self.within(own, Tallied::read(&edges?), whole).await.map(Some),
+            match edges {
+                Some(edges) => self.within(own, Tallied::read(&edges), whole).await.map(Some),
                 None => Ok(Some(whole)),
             }
         }

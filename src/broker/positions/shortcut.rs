@@ -106,14 +106,15 @@ impl Reader<'_> {
         let ranked = directed.rank(guess.marks);
         let start = directed.start_from_marks(source, &guess.bracket, (skip, wanted));
         let mut merge = Merge::new(source, start, Some(wanted), spread);
-        if let Some(extents) = measured.await.transpose()? {
+        let measured = measured.await.transpose()?;
+        let starts = ranked.await.or_else(|error| self.spurn(error).map(|()| vec![Found::Gone]))?;
+        if let Some(extents) = measured {
             if extents.iter().any(Option::is_none) {
                 hints.luck.note(false);
                 return Ok(None);
             }
             self.keep_trusted(extents);
         }
-        let starts = ranked.await.or_else(|error| self.spurn(error).map(|()| vec![Found::Gone]))?;
 
         let extents = self.extents.as_deref().unwrap_or_default();
         let directed = Directed { reader: self, extents, layout: &layout, is_reversed };
