@@ -26,6 +26,8 @@ use crate::{Error, ErrorKind, Result};
 const QUEUED_BATCHES: usize = 2;
 /// Letting an unwanted statement end is cheaper than a new connection, if it ends this soon.
 const DRAIN_TIME: Duration = Duration::from_millis(100);
+/// A busy broker may take this long to see that a connection was closed.
+const PROMPT_TIME: Duration = Duration::from_millis(100);
 const CLEANUP_TIME: Duration = Duration::from_secs(5);
 
 /// Given the connection or why there is none. Gives back its error, if it had one.
@@ -63,6 +65,14 @@ impl State {
 
     fn blame(&self, error: Error) -> Error {
         error.at(format_args!("shard {}", self.shard))
+    }
+
+    /// Whether a statement that was to begin the snapshot, and has failed, met a connection that was already dead. One
+    /// that was killed on purpose fails in the same way, but later.
+    fn never_began(&self, stamp: &Stamp) -> bool {
+        let is_prompt = self.busy_time() < PROMPT_TIME + 2 * stamp.round_trip.unwrap_or_default();
+        stamp.late_fingerprint.as_ref().is_some_and(|late| late.get().is_none())
+            && (is_prompt || self.lost.borrow().is_some())
     }
 
     /// For an error that came before the snapshot was known to have begun.
@@ -268,10 +278,10 @@ impl Session {
             match replied.await.unwrap_or_else(|_| Err(state.lost.borrow().clone().unwrap_or_else(crashed))) {
                 Ok(value) => Ok(value),
                 // If the snapshot never began, that is the cause.
-                Err(error) => Err(match stamp.await?.late_fingerprint {
-                    Some(late) if late.get().is_none() => state.unreached(error),
-                    _ => state.blame(error),
-                }),
+                Err(error) => match state.never_began(&stamp.await?) {
+                    true => Err(state.unreached(error)),
+                    false => Err(state.blame(error)),
+                },
             }
         }
     }

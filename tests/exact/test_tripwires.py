@@ -1,11 +1,13 @@
 """On MySQL, a statement that has run before speaks for its tables' definitions. MariaDB is asked for them each time."""
 
 import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
-from harness import Relay, Riffle, rows
+from harness import Relay, Riffle, rows, wait_until
 
 from .cluster import assert_columns, refusal
 from .oracle import ask
@@ -36,6 +38,8 @@ CHANGES = [
     ),
     ("SELECT * FROM shown ORDER BY id LIMIT 9", ["ALTER VIEW shown AS SELECT id, kind FROM things WHERE id > 4"]),
 ]
+# A session ends after its reply has been sent.
+LAST_COMMIT_S = 0.3
 NUMBERS = itertools.count()
 
 
@@ -113,11 +117,60 @@ def test_each_page_has_a_new_snapshot_between_queries_that_stage_rows(things):
                 assert_repeatedly(things, broker.client, sql, times=2)
 
 
-def test_a_pooled_connection_that_has_died_costs_no_page(things):
-    shard = things.shards[0]
+@contextmanager
+def relayed(cluster, **options):
+    """A relay to the shard that has the rows, and a client of a broker behind it."""
+    shard = cluster.shards[0]
     port = shard.value("SELECT @@port")
-    with Relay(port) as relay, serve(things, [shard.url.replace(f":{port}/", f":{relay.port}/")]) as broker:
-        for _ in range(2):
-            assert_repeatedly(things, broker.client, ALL)
-            relay.cut()
-        assert_repeatedly(things, broker.client, ALL)
+    with Relay(port, **options) as relay, serve(cluster, [shard.url.replace(f":{port}/", f":{relay.port}/")]) as broker:
+        yield relay, broker.client
+
+
+@pytest.mark.parametrize("fault", [Relay.cut, Relay.silence])
+def test_a_pooled_connection_that_has_died_costs_no_page(things, fault):
+    with relayed(things) as (relay, client):
+        assert_repeatedly(things, client, ALL)
+        time.sleep(LAST_COMMIT_S)
+        fault(relay)
+        assert_repeatedly(things, client, ALL)
+
+
+def test_a_statement_that_is_killed_is_not_started_again(things):
+    sql = "SELECT id FROM things WHERE BENCHMARK(?, MD5(id)) = 0 ORDER BY id LIMIT 9"
+    running = "SELECT id FROM information_schema.processlist WHERE info LIKE '/* riffle%BENCHMARK%' AND time > 0"
+    with serve(things, things.urls[:1]) as broker, ThreadPoolExecutor() as pool:
+        for _ in range(4):
+            assert len(rows(broker.client.sql(sql, params=[1]))) == 9
+        slow = pool.submit(refusal, broker.client, sql, params=[10**9])
+        wait_until(lambda: things.whole.run(running), "the statement")
+        things.whole.run(f"KILL {things.whole.value(running)}")
+        slow.result(timeout=5)
+        wait_until(lambda: not things.whole.run(running), "its end")
+
+
+def test_no_table_can_be_swapped_once_its_definition_has_been_read(things):
+    shard = things.shards[0]
+    shard.run("CREATE TABLE other AS SELECT CAST(id AS char) AS id FROM things")
+    # Its subquery keeps it from having a tripwire.
+    sql = "SELECT id FROM things WHERE id < (SELECT 99) ORDER BY id LIMIT 9"
+    with relayed(things, delay_ms=100) as (relay, client), ThreadPoolExecutor() as pool:
+        assert_repeatedly(things, client, sql, times=1)
+        time.sleep(LAST_COMMIT_S)
+        relay.stall(after_bytes=1)
+        sent = relay.reply_bytes
+        page = pool.submit(client.sql, sql)
+        wait_until(lambda: relay.reply_bytes > sent, "the opening's reply")
+        time.sleep(0.1)
+        swap = pool.submit(shard.run, "RENAME TABLE things TO old, other TO things")
+        time.sleep(0.2)
+        relay.resume()
+        assert rows(page.result()) == things.expected(sql).rows
+        swap.result()
+
+
+def test_a_view_of_one_row_is_run_only_when_it_is_read(things):
+    things.run("CREATE VIEW slow AS SELECT max(id + SLEEP(600)) AS id FROM kinds")
+    sql = "WITH unread AS (SELECT * FROM slow) SELECT id FROM things ORDER BY id LIMIT 9"
+    with serve(things, things.urls[:1]) as broker:
+        for _ in range(3):
+            assert rows(broker.client.sql(sql)) == [[n] for n in range(9)]

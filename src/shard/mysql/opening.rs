@@ -10,11 +10,14 @@ use super::modes::Modes;
 use super::{Link, catalog, position, stage, tripwire};
 use crate::Result;
 use crate::shard::{Opening, Stamp};
-use crate::sql::{Name, Names};
+use crate::sql::{Dialect, Name, Names};
 
 const START: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 /// A firewall may have forgotten a connection that was idle for longer, and a trip of its own finds that out soonest.
 const RECENT: Duration = Duration::from_secs(10);
+
+/// A join can have 61.
+const TABLES_PER_LOCK: usize = 60;
 
 /// An opening that has not been sent.
 pub(super) struct Deferred {
@@ -30,6 +33,20 @@ impl Deferred {
     pub fn report(&self, fingerprint: String) {
         let _ = self.fingerprint.set(fingerprint);
     }
+}
+
+/// A false condition that makes the server open and lock these tables. In a simpler one, it would run a view of one row.
+pub(super) fn naming(tables: &[&Name]) -> String {
+    let aliased = |(at, table): (usize, &&Name)| format!("{} t{at}", Dialect::MySql.quote_name(table));
+    let tables: Vec<String> = tables.iter().enumerate().map(aliased).collect();
+    format!("(0 AND EXISTS (SELECT 1 FROM DUAL WHERE false AND EXISTS (SELECT 1 FROM {})))", tables.join(", "))
+}
+
+/// SHOW keeps no lock, so without these a table could be swapped for another before the first statement reads it.
+fn held_definitions(names: &Names) -> String {
+    let tables: Vec<&Name> = catalog::defined(names).collect();
+    let locks = tables.chunks(TABLES_PER_LOCK).map(|some| format!("; DO {}", naming(some)));
+    locks.chain([catalog::definitions(names)]).collect()
 }
 
 impl Link {
@@ -64,7 +81,8 @@ impl Link {
         }
         text.extend(opening.is_on_replica.then(|| format!("{}; ", position::query(self, true))));
         text += if self.keeps_snapshot { "DO 0" } else { START };
-        text.extend(opening.watched.as_deref().map(catalog::definitions));
+        let definitions = if opening.definitions.is_some() { held_definitions } else { catalog::definitions };
+        text.extend(opening.watched.as_deref().map(definitions));
         let mut results = self.script(text).await?;
         let replayed = opening.is_on_replica.then(|| position::take(self, &mut results, true));
         Ok(Stamp {
@@ -86,7 +104,7 @@ impl Link {
     pub(super) async fn open_after(&mut self, statement: &str) -> Result<Option<String>> {
         let Some(deferred) = self.deferred.take() else { return self.script(statement.to_owned()).await.map(|_| None) };
         let separator = if statement.is_empty() { "" } else { "; " };
-        let text = format!("{statement}{separator}{START}{}", catalog::definitions(&deferred.names));
+        let text = format!("{statement}{separator}{START}{}", held_definitions(&deferred.names));
         let fingerprint = catalog::fingerprint(&self.script(text).await?);
         deferred.report(fingerprint.clone());
         Ok(Some(fingerprint))

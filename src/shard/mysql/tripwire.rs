@@ -12,18 +12,16 @@ use lru::LruCache;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Row, Value};
 
-use super::opening::Deferred;
+use super::opening::{Deferred, naming};
 use super::{KEPT_STATEMENTS, Link, catalog, failure, params, types};
 use crate::Result;
 use crate::row::{Batch, Cell};
-use crate::sql::{Dialect, Lasting, Statement};
+use crate::sql::{Lasting, Statement};
 
 const LAY: &str = "SET @riffle_tripwire = 0";
 const TAUTEN: &str = "SET @riffle_tripwire = 0.25e0";
-/// Each has to be opened once more, and a join can have only 61.
+/// Each has to be opened once more.
 pub(super) const MOST_TABLES: usize = 16;
-/// A statement that is ended while it has no answer is run again, which a slow one should not be.
-const SLOW: Duration = Duration::from_millis(100);
 const RETRY_TIME: Duration = Duration::from_secs(60);
 
 /// One connection's, by their statements' texts.
@@ -31,7 +29,7 @@ pub(super) struct Tripwires(LruCache<String, Entry>);
 
 enum Entry {
     Laid(Known),
-    /// Since then. It is slow, or cannot be prepared, or its parameters' types make the server prepare it again.
+    /// Since then. It cannot be prepared, or its parameters' types make the server prepare it again.
     Unfit(Instant),
 }
 
@@ -51,9 +49,8 @@ pub(super) struct Wired {
     is_new: bool,
     /// The session's check of definitions, while this run is to stand for it.
     deferred: Option<Deferred>,
-    started: Instant,
-    /// Once there is a row: whether the wire is whole, and how long that took to learn.
-    verdict: Option<(bool, Duration)>,
+    /// Known once there is a row.
+    is_whole: Option<bool>,
 }
 
 impl Default for Tripwires {
@@ -66,15 +63,10 @@ impl Default for Tripwires {
 fn wired_text(link: &Link, statement: &Statement) -> Option<String> {
     let rest = statement.text.strip_prefix("SELECT ").filter(|_| statement.takes_column && link.has_tripwires())?;
     let (watched, lasting) = (link.deferred.iter().flat_map(Deferred::tables), statement.lasting.as_deref());
-    let named = |(at, table)| format!("{} t{at}", Dialect::MySql.quote_name(table));
-    let tables: Vec<_> =
-        watched.chain(lasting.iter().flat_map(|lasting| &lasting.tables)).enumerate().map(named).collect();
+    let tables: Vec<_> = watched.chain(lasting.iter().flat_map(|lasting| &lasting.tables)).collect();
     (!tables.is_empty()).then(|| {
-        let (tag, tables, condition) = (&link.tag, tables.join(", "), lasting.map_or("1", |lasting| lasting.condition));
-        format!(
-            "{tag}SELECT @riffle_tripwire = 0 AND {condition} AND NOT EXISTS (SELECT 1 FROM {tables} WHERE false) \
-             AS riffle_tripwire, {rest}"
-        )
+        let (tag, named, condition) = (&link.tag, naming(&tables), lasting.map_or("1", |lasting| lasting.condition));
+        format!("{tag}SELECT @riffle_tripwire = 0 AND {condition} AND NOT {named} AS riffle_tripwire, {rest}")
     })
 }
 
@@ -89,10 +81,12 @@ impl Wired {
         let (prepared, known, is_new) = match link.tripwires.0.pop(&text) {
             Some(Entry::Laid(known)) => (link.conn.prep(text.as_str()).await.map_err(failure)?, known, false),
             _ => {
+                // Until the variable is a quarter again, no wire can be believed.
+                let others = std::mem::take(&mut link.tripwires);
                 link.script(LAY.to_owned()).await?;
                 let prepared = link.conn.prep(text.as_str()).await;
-                // Until the variable is a quarter again, no wire can be believed.
-                let fingerprint = link.open_after(TAUTEN).await.inspect_err(|_| link.tripwires.0.clear())?;
+                let fingerprint = link.open_after(TAUTEN).await?;
+                link.tripwires = others;
                 let Ok(prepared) = prepared else {
                     link.tripwires.0.put(text, Entry::Unfit(Instant::now()));
                     return Ok(None);
@@ -100,16 +94,11 @@ impl Wired {
                 (prepared, Known { laid_in: link.snapshots, fingerprint, lasting: None }, true)
             }
         };
-        let (deferred, started) = (link.deferred.take(), Instant::now());
-        Ok(Some(Self { prepared, text, known, is_new, deferred, started, verdict: None }))
+        Ok(Some(Self { prepared, text, known, is_new, deferred: link.deferred.take(), is_whole: None }))
     }
 
     pub fn inspect(&mut self, row: &Row) {
-        if self.verdict.is_some() {
-            return;
-        }
-        self.verdict = Some((row.as_ref(0) == Some(&Value::Int(1)), self.started.elapsed()));
-        if self.is_whole()
+        if *self.is_whole.get_or_insert_with(|| row.as_ref(0) == Some(&Value::Int(1)))
             && let Some(fingerprint) = &self.known.fingerprint
             && let Some(deferred) = self.deferred.take()
         {
@@ -117,21 +106,16 @@ impl Wired {
         }
     }
 
-    fn is_whole(&self) -> bool {
-        matches!(self.verdict, Some((true, _)))
-    }
-
     /// The statement's locks last as long as the transaction, so the definitions are still those that it ran with.
     pub async fn finish(self, link: &mut Link) -> Result<()> {
-        let (is_whole, took) = self.verdict.unwrap_or((true, self.started.elapsed()));
         if let Some(deferred) = self.deferred {
             deferred.report(catalog::read_fingerprint(link, &deferred.names).await?);
         }
-        if is_whole && took < SLOW {
+        if self.is_whole != Some(false) {
             link.tripwires.0.put(self.text, Entry::Laid(self.known));
             return Ok(());
         }
-        if is_whole || self.is_new {
+        if self.is_new {
             link.tripwires.0.put(self.text, Entry::Unfit(Instant::now()));
         }
         link.conn.close(self.prepared).await.map_err(failure)
@@ -146,12 +130,13 @@ impl Wired {
             types::push_row(row, 1, &mut batch);
         }
         if let Some(lasting) = &statement.lasting {
-            let value = match self.known.lasting.clone().filter(|_| self.is_whole()) {
+            let is_whole = self.is_whole == Some(true);
+            let value = match self.known.lasting.clone().filter(|_| is_whole) {
                 Some(value) => Some(value),
                 None => work_out(link, lasting).await?,
             };
             // The catalog is read in the snapshot, and one that is older than the wire could hide a change from both.
-            if self.is_whole() && self.known.laid_in < link.snapshots {
+            if is_whole && self.known.laid_in < link.snapshots {
                 self.known.lasting.clone_from(&value);
             }
             batch = filled(&batch, lasting, value.as_deref());
