@@ -125,7 +125,7 @@ impl<'a> Snapshot<'a> {
         let primary = Some(&self.route.servers[self.servers[session]].primary).filter(|primary| !primary.is_down())?;
         let opening = Opening { timeout: self.opening.timeout, ..Opening::default() };
         Session::open(primary.side_permit(self.route.login.as_ref()).await, Arc::new(opening))
-            .fetch(statement)
+            .fetch_ahead(statement)
             .await
             .ok()
     }

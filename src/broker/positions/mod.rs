@@ -74,6 +74,13 @@ impl Index {
         Tally::new(inputs, &self.name, &self.definition, &self.types, span)
     }
 
+    /// Gives the seal alone.
+    fn seal(&self, sql: &dyn PositionSql, may_last: bool) -> Statement {
+        let lasting = sql.lasting_seal(&self.name, &self.definition, 0).filter(|_| may_last).map(Into::into);
+        let seal = if lasting.is_some() { "NULL".to_owned() } else { sql.seal(&self.name) };
+        Statement { lasting, takes_column: true, ..Statement::new(format!("SELECT {seal}"), []) }
+    }
+
     fn status(&self, inputs: &Inputs, sql: &dyn PositionSql, check: SealCheck) -> Statement {
         let table = self.name.beside(inputs.dialect(), &self.definition.table);
         let seal = match check {

@@ -231,7 +231,7 @@ impl<'a> Reader<'a> {
         let index = &own.usable.index;
         Ok(match (check, &own.usable.witness) {
             (SealCheck::Elsewhere, _) => {
-                let seal = Statement::new(format!("SELECT {}", self.sql.seal(&index.name)), []);
+                let seal = index.seal(self.sql, own.usable.has_lasting_seal);
                 let found = self.snapshot.ask_primary(own.session, seal).await;
                 Some(Status { is_sealed: found.is_some_and(|found| found.row(0).string(0) == status.seal), ..status })
             }
