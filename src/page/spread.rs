@@ -12,6 +12,7 @@ const WHOLE: u32 = 1 << 16;
 const FADING: u32 = 8;
 /// A smaller page says little, and costs little to ask of every shard.
 const LEAST_ROWS: u64 = 16;
+const LEAST_STEP: u64 = 8;
 
 /// The largest part of a page that one shard has lately held, out of `WHOLE`.
 #[derive(Debug)]
@@ -29,7 +30,7 @@ impl Spread {
         let share = (u128::from(rows) * u128::from(self.0.load(Relaxed))).div_ceil(WHOLE.into()) as u64;
         let likely = share.saturating_add(DEVIATIONS * share.isqrt());
         // With few different limits, pages share their statements' plans.
-        let step = (1 << likely.max(1).ilog2().saturating_sub(1)).max(LEAST_ROWS);
+        let step = (1 << likely.max(1).ilog2().saturating_sub(1)).max(LEAST_STEP);
         likely.max(1).div_ceil(step).saturating_mul(step).min(rows)
     }
 
