@@ -18,7 +18,7 @@ from .scenarios import SCENARIOS
 
 ROUNDS = 11
 ROUND_LIMITS = Limits(budget_s=0.15, cap_s=30)
-NAMES = [name for name in SCENARIOS if name not in ("depth", "positions", "logical")]
+NAMES = [name for name in SCENARIOS if name not in ("depth", "positions", "first", "logical")]
 """The others bring their own peers."""
 
 

@@ -77,6 +77,9 @@ class Lab:
             **self._chosen("pinot", "Pinot's cursor store", stored.pinot_store),
         }
 
+    def has_peer(self, name: str) -> bool:
+        return name in self._peer_names
+
     def scaled(self, count: int) -> int:
         return round(count * self._scale)
 
@@ -89,7 +92,7 @@ class Lab:
         return self._stack.enter_context(self.orders.cluster(USUAL_SHARDS, "hash"))
 
     def _chosen(self, name: str, heading: str, peer: Peer) -> Peers:
-        return {heading: self._wrap_peer(peer)} if name in self._peer_names else {}
+        return {heading: self._wrap_peer(peer)} if self.has_peer(name) else {}
 
 
 def fill(table: Table, case: Case, peers: Peers, offsets: Mapping[str, int]) -> None:

@@ -18,6 +18,8 @@ SERVER_SETTINGS = {
 }
 
 MYSQL_VERSION = "8.4.2"
+# As on MariaDB, no commit waits for the disk, and a table's size is not cached.
+MYSQL_SETTINGS = {"innodb-redo-log-capacity": "2G", "sync-binlog": 0, "information-schema-stats-expiry": 0}
 
 ORDERS_DEFINITION = """id bigint NOT NULL PRIMARY KEY, created_at datetime NOT NULL, customer_id int NOT NULL,
     amount decimal(10, 2) NOT NULL, status varchar(10) NOT NULL, recipient varchar(20) NOT NULL,
@@ -47,7 +49,7 @@ def mariadb_cluster(rows: int, shard_count: int) -> Iterator[Cluster]:
 def mysql_cluster(rows: int, shard_count: int) -> Iterator[Cluster]:
     installer = Path(__file__).parents[1] / "scripts/install-mysql"
     mysql_bin = subprocess.check_output([installer, MYSQL_VERSION], text=True).strip()
-    with MariaDb({**SERVER_SETTINGS, "innodb-redo-log-capacity": "2G"}, mysql_bin=mysql_bin) as server:
+    with MariaDb({**SERVER_SETTINGS, **MYSQL_SETTINGS}, mysql_bin=mysql_bin) as server:
         numbers = server.create_database("numbers")
         numbers.run(f"SET cte_max_recursion_depth = {rows}")
         numbers.run(f"""CREATE TABLE numbers (seq bigint PRIMARY KEY) AS

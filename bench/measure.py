@@ -46,9 +46,9 @@ def median_ms(trials: Iterable[Trial], limits: Limits) -> float:
     return statistics.median(samples) * 1000
 
 
-def medians_in_turn_ms(series: Mapping[str, Iterator[Trial]]) -> dict[str, float]:
+def medians_in_turn_ms(series: Mapping[str, Iterator[Trial]], samples: int = MAX_SAMPLES) -> dict[str, float]:
     """For quick requests that are to be compared: a slow spell of the machine then falls on all alike."""
-    rounds = [{name: _seconds(next(trials)) for name, trials in series.items()} for _ in range(MAX_SAMPLES)]
+    rounds = [{name: _seconds(next(trials)) for name, trials in series.items()} for _ in range(samples)]
     return {name: statistics.median(seconds[name] for seconds in rounds) * 1000 for name in series}
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from harness import Postgres
 from harness.riffle import create_positions
 
-from . import fleets, indexed
+from . import first_page, fleets, indexed
 from .cluster import Cluster, in_parallel
 from .lab import FIRST_JUMP, RIFFLE_STORE, USUAL_SHARDS, Lab, fill
 from .mariadb_data import MYSQL_VERSION, mariadb_cluster, mysql_cluster
@@ -110,6 +110,14 @@ def mysql(lab: Lab) -> Table:
     return table
 
 
+def first(lab: Lab) -> Table:
+    setup = f"{lab.rows:,} rows on {USUAL_SHARDS} hash-placed shards of MySQL {MYSQL_VERSION}."
+    table = Table("A first page on MySQL", setup, "Offset", first_page.ON_PORT)
+    with mysql_cluster(lab.rows, USUAL_SHARDS) as cluster:
+        table.rows["0"] = first_page.measure(Case(cluster, BY_TIME, lab.limits), with_vitess=lab.has_peer("vitess"))
+    return table
+
+
 def logical(lab: Lab) -> Table:
     rows, offset = lab.scaled(2_400_000), lab.scaled(2_000_000)
     setup = f"{rows:,} rows behind {fleets.SERVERS} URLs, after a write to each. Deep pages are at about {offset:,}."
@@ -149,8 +157,9 @@ def positions(lab: Lab) -> Table:
             PostgresOrders(server, lab.rows).cluster(USUAL_SHARDS, name) as cluster,
         ):
             table.rows[label] = indexed.measure(Case(cluster, BY_TIME, lab.limits), lab.rows)
-    with mariadb_cluster(lab.rows, USUAL_SHARDS) as cluster:
-        table.rows["MariaDB, by hash"] = indexed.measure(Case(cluster, BY_TIME, lab.limits), lab.rows)
+    for label, make in {"MariaDB, by hash": mariadb_cluster, "MySQL, by hash": mysql_cluster}.items():
+        with make(lab.rows, USUAL_SHARDS) as cluster:
+            table.rows[label] = indexed.measure(Case(cluster, BY_TIME, lab.limits), lab.rows)
     return table
 
 
@@ -170,6 +179,7 @@ SCENARIOS: Mapping[str, Callable[[Lab], Table]] = {
         stored,
         mariadb,
         mysql,
+        first,
         logical,
     )
 }

@@ -13,6 +13,8 @@ CLIENTS = 4
 WRITES_PER_CLIENT = 5000
 ROUNDS = 9
 FIRST_ID = 10**9
+# Each client updates one row, of these first.
+OWN_IDS = 1000
 INSERT = "INSERT INTO {table} VALUES ({new_id}, '2100-01-01', 0, 0, 'open', 'zzz')"
 UPDATE = "UPDATE {table} SET customer_id = customer_id + 1 WHERE id = {own_id}"
 
@@ -23,7 +25,11 @@ def relative_rates(cluster: Cluster) -> tuple[float, float]:
     shard.run(f"CREATE TABLE twin {'(LIKE orders INCLUDING ALL)' if is_postgres else 'LIKE orders'}")
     shard.run("INSERT INTO twin SELECT * FROM orders")
     for table in ("orders", "twin"):
-        shard.run(f"CREATE SEQUENCE {table}_ids START WITH {FIRST_ID}")
+        if _has_sequences(cluster):
+            shard.run(f"CREATE SEQUENCE {table}_ids START WITH {FIRST_ID}")
+        else:
+            for own_id in range(FIRST_ID, FIRST_ID + OWN_IDS):
+                shard.run(INSERT.format(table=table, new_id=own_id))
 
     def relative_rate(statement: str) -> float:
         return statistics.median(
@@ -31,6 +37,10 @@ def relative_rates(cluster: Cluster) -> tuple[float, float]:
         )
 
     return relative_rate(INSERT), relative_rate(UPDATE)
+
+
+def _has_sequences(cluster: Cluster) -> bool:
+    return isinstance(cluster.server, Postgres) or "MariaDB" in cluster.whole.value("SELECT VERSION()")
 
 
 def _seconds(cluster: Cluster, statement: str, table: str) -> float:
@@ -43,7 +53,8 @@ def _seconds(cluster: Cluster, statement: str, table: str) -> float:
             [server.bin_dir / "pgbench", *options, "--file=-", shard.url], input=f"{sql};\n", text=True
         )
         return CLIENTS * WRITES_PER_CLIENT / float(re.findall(r"tps = ([\d.]+)", report)[0])
-    sql = statement.format(table=table, new_id=f"nextval({table}_ids)", own_id=f"{FIRST_ID} + connection_id() % 1000")
+    new_id = f"nextval({table}_ids)" if _has_sequences(cluster) else "uuid_short()"
+    sql = statement.format(table=table, new_id=new_id, own_id=f"{FIRST_ID} + connection_id() % {OWN_IDS}")
     where = [
         "--no-defaults",
         "--host=127.0.0.1",

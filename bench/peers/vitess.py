@@ -30,7 +30,7 @@ class Vtcombo(Process):
     def __init__(self, cluster: Cluster) -> None:
         super().__init__(env={"VTDATAROOT": "."}, unprivileged=True)
         self._cluster = cluster
-        self._port = free_port()
+        self.port = free_port()
 
     def prepare(self) -> None:
         built = subprocess.check_output([Path(__file__).parents[1] / "install-vitess"], text=True).strip()
@@ -57,13 +57,13 @@ class Vtcombo(Process):
             "bind-address": HOST,
             "port": free_port(),
             "mysql-server-bind-address": HOST,
-            "mysql-server-port": self._port,
+            "mysql-server-port": self.port,
             "mysql-auth-server-impl": "none",
         }
         return [self.dir / "vtcombo", *(f"--{name}={value}" for name, value in flags.items())]
 
     def connect(self) -> "pymysql.Connection[pymysql.cursors.Cursor]":
-        return pymysql.connect(host=HOST, port=self._port, database=KEYSPACE, autocommit=True)
+        return pymysql.connect(host=HOST, port=self.port, database=KEYSPACE, autocommit=True)
 
     def is_ready(self) -> bool:
         try:
