@@ -1,6 +1,7 @@
 """Each way for a write to go round a position index's triggers is covered, detected or refused."""
 
 import itertools
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -191,6 +192,8 @@ NUMBERS = itertools.count()
 ONE_CONNECTION = {**events.NO_FOLDING, "riffle.pool.size": 1}
 # After so many requests, a seal is worked out again only if something shows that it may have changed.
 UNTIL_REMEMBERED = 3
+# A request that looks for indexes has opened its snapshot before it reads a seal.
+UNTIL_LISTED_AGAIN_S = 1.5
 
 
 def one_shard(lab, engine, definition):
@@ -257,6 +260,7 @@ def test_mysql_works_out_the_seal_again_only_after_ddl_and_mariadb_always(lab, e
             assert assert_right(database, broker.client) == "positions"
         database.run(f"DROP FUNCTION {stem(database)}_seal")
         database.run(f"CREATE FUNCTION {stem(database)}_seal() RETURNS text NO SQL RETURN 'broken'")
+        time.sleep(UNTIL_LISTED_AGAIN_S)
         is_remembered = assert_right(database, broker.client) == "positions"
         assert is_remembered == ("MariaDB" not in database.value("SELECT VERSION()"))
         database.run(f"ALTER TABLE {stem(database)}_blocks COMMENT 'touched'")

@@ -136,7 +136,7 @@ def test_a_pooled_connection_that_has_died_costs_no_page(things, fault):
 
 
 def test_a_statement_that_is_killed_is_not_started_again(things):
-    sql = "SELECT id FROM things WHERE BENCHMARK(?, MD5(id)) = 0 ORDER BY id LIMIT 9"
+    sql = "SELECT id FROM things WHERE BENCHMARK(?, SHA2(id, 256)) = 0 ORDER BY id LIMIT 9"
     running = "SELECT id FROM information_schema.processlist WHERE info LIKE '/* riffle%BENCHMARK%' AND time > 0"
     with serve(things, things.urls[:1]) as broker, ThreadPoolExecutor() as pool:
         for _ in range(4):

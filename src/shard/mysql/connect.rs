@@ -203,6 +203,7 @@ impl MySql {
             quickest_script: Duration::MAX,
             last_script: Instant::now(),
             snapshots: 0,
+            watched: None,
             deferred: None,
             tripwires: Default::default(),
         };

@@ -61,6 +61,8 @@ struct Link {
     last_script: Instant,
     /// How many it has begun.
     snapshots: u64,
+    /// The names for which this session's tripwires speak.
+    watched: Option<Arc<Names>>,
     deferred: Option<Deferred>,
     tripwires: Tripwires,
 }

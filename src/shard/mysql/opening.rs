@@ -26,10 +26,6 @@ pub(super) struct Deferred {
 }
 
 impl Deferred {
-    pub fn tables(&self) -> impl Iterator<Item = &Name> {
-        catalog::defined(&self.names)
-    }
-
     pub fn report(&self, fingerprint: String) {
         let _ = self.fingerprint.set(fingerprint);
     }
@@ -63,6 +59,7 @@ impl Link {
             text += self.variables.begin_implicitly(deferrable.is_some());
         }
         self.tag = format!("{}{}", opening.tag.shared, self.variables.comments()).into();
+        self.watched.clone_from(&deferrable);
         self.snapshots += u64::from(!self.keeps_snapshot);
         if let Some(names) = deferrable.filter(|_| text.is_empty() && self.last_script.elapsed() < RECENT) {
             let fingerprint = Arc::default();

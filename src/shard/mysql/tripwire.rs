@@ -59,15 +59,15 @@ impl Default for Tripwires {
     }
 }
 
-/// Nothing if a tripwire would spare no work.
+/// Nothing if a tripwire would spare no work. It is the same whether or not the opening has been sent.
 fn wired_text(link: &Link, statement: &Statement) -> Option<String> {
-    let rest = statement.text.strip_prefix("SELECT ").filter(|_| statement.takes_column && link.has_tripwires())?;
-    let (watched, lasting) = (link.deferred.iter().flat_map(Deferred::tables), statement.lasting.as_deref());
-    let tables: Vec<_> = watched.chain(lasting.iter().flat_map(|lasting| &lasting.tables)).collect();
-    (!tables.is_empty()).then(|| {
-        let (tag, named, condition) = (&link.tag, naming(&tables), lasting.map_or("1", |lasting| lasting.condition));
-        format!("{tag}SELECT @riffle_tripwire = 0 AND {condition} AND NOT {named} AS riffle_tripwire, {rest}")
-    })
+    let lasting = statement.lasting.as_deref();
+    let is_of_use = statement.takes_column && link.has_tripwires() && (link.deferred.is_some() || lasting.is_some());
+    let rest = statement.text.strip_prefix("SELECT ").filter(|_| is_of_use)?;
+    let watched = link.watched.iter().flat_map(|names| catalog::defined(names));
+    let named = naming(&watched.chain(lasting.iter().flat_map(|lasting| &lasting.tables)).collect::<Vec<_>>());
+    let (tag, condition) = (&link.tag, lasting.map_or("1", |lasting| lasting.condition));
+    Some(format!("{tag}SELECT @riffle_tripwire = 0 AND {condition} AND NOT {named} AS riffle_tripwire, {rest}"))
 }
 
 impl Wired {
@@ -107,9 +107,10 @@ impl Wired {
     }
 
     /// The statement's locks last as long as the transaction, so the definitions are still those that it ran with.
-    pub async fn finish(self, link: &mut Link) -> Result<()> {
+    pub async fn finish(mut self, link: &mut Link) -> Result<()> {
         if let Some(deferred) = self.deferred {
-            deferred.report(catalog::read_fingerprint(link, &deferred.names).await?);
+            let fingerprint = catalog::read_fingerprint(link, &deferred.names).await?;
+            deferred.report(self.known.fingerprint.insert(fingerprint).clone());
         }
         if self.is_whole != Some(false) {
             link.tripwires.0.put(self.text, Entry::Laid(self.known));
