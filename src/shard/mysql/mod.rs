@@ -123,10 +123,6 @@ impl Link {
         self.script(format!("SET sql_mode = {}", Value::from(list).as_sql(false))).await.map(drop)
     }
 
-    async fn enter_schema(&mut self, schema: &str) -> Result<()> {
-        self.script(format!("USE {}", Dialect::MySql.quote(schema))).await.map(drop)
-    }
-
     /// MariaDB, and MySQL before this, give a variable its type each time that a statement is run. A kept snapshot may be
     /// older than any statement.
     fn has_tripwires(&self) -> bool {
@@ -238,7 +234,7 @@ impl Connection for Link {
     }
 
     async fn enter(&mut self, schema: &str) -> Result<()> {
-        self.enter_schema(schema).await
+        self.script(format!("USE {}", Dialect::MySql.quote(schema))).await.map(drop)
     }
 
     async fn list(&mut self, search: &Search) -> Result<Listing> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::modes::Modes;
 use super::{Link, catalog, position, stage, tripwire};
 use crate::Result;
-use crate::shard::{Opening, Stamp};
+use crate::shard::{Connection, Opening, Stamp};
 use crate::sql::{Dialect, Name, Names};
 
 const START: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
@@ -49,7 +49,7 @@ impl Link {
     pub(super) async fn open(&mut self, opening: &Opening) -> Result<Stamp> {
         // Temporary tables go into the current database.
         if let Some(home) = &opening.home {
-            self.enter_schema(home).await?;
+            self.enter(home).await?;
         }
         let (client, limits, deferrable) =
             (self.client_variables(opening), self.limits(opening), self.deferrable(opening));
