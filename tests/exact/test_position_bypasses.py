@@ -194,6 +194,8 @@ ONE_CONNECTION = {**events.NO_FOLDING, "riffle.pool.size": 1}
 UNTIL_REMEMBERED = 3
 # A request that looks for indexes has opened its snapshot before it reads a seal.
 UNTIL_LISTED_AGAIN_S = 1.5
+# With the shard's own, these are more indexes than a connection remembers.
+NEIGHBOURS = 16
 
 
 def one_shard(lab, engine, definition):
@@ -253,6 +255,8 @@ def test_the_seal_is_worked_out_again_only_when_its_facts_change(lab, engine):
 
 @pytest.mark.parametrize("engine", ["mysql"])
 def test_mysql_works_out_the_seal_again_only_after_ddl_and_mariadb_always(lab, engine):
+    for _ in range(NEIGHBOURS):
+        positions(one_shard(lab, engine, [events.TABLE])[1], "create", "orders", "--order", "seen")
     database, shard = one_shard(lab, engine, [events.TABLE])
     positions(shard, "create", "orders", "--order", "seen")
     with events.serve(shard, ONE_CONNECTION) as broker:

@@ -125,7 +125,9 @@ impl Discoveries {
         let stems: HashSet<String> = tables().into_iter().map(|table| table_stem(inputs.dialect(), table)).collect();
         let listed: Vec<&Listed> = listed.iter().filter(|listed| stems.contains(listed.name.table_stem())).collect();
         let (stamp, are_few) = (session.stamp().await?, listed.len() <= MOST_WITNESSES);
-        let (has_witnesses, has_lasting_seal) = (are_few && stamp.keeps_plans, are_few && stamp.keeps_lasting_values);
+        let has_witnesses = are_few && stamp.keeps_plans;
+        // MySQL also lists the indexes of its other databases, which this shard may never read.
+        let are_few_visible = listed.iter().filter(|listed| listed.is_visible).count() <= MOST_WITNESSES;
         let mut found: Vec<Arc<Usable>> = Vec::new();
         for (listed, state) in listed.iter().zip(states(inputs.dialect(), session, &listed).await?) {
             let Some(State { definition: Some(definition), rows: Some(rows), .. }) = state else { continue };
@@ -139,6 +141,7 @@ impl Discoveries {
             let id = earlier.map_or_else(|| NEXT_ID.fetch_add(1, Relaxed), |earlier| earlier.id);
             let witness =
                 has_witnesses.then(|| earlier.and_then(|earlier| earlier.witness.clone()).unwrap_or_default());
+            let has_lasting_seal = stamp.keeps_lasting_values && (are_few || (listed.is_visible && are_few_visible));
             found.push(Arc::new(Usable { id, listed: (*listed).clone(), index, rows, witness, has_lasting_seal }));
         }
         let found: Arc<[_]> = found.into();
